@@ -1,0 +1,17 @@
+# The small, fast default: an anchor-free YOLO-style detector on a pretrained MobileNetV4.
+model:
+  backbone: {name: mobilenetv4_conv_small, pretrained: true}  # any timm model
+  neck: {type: fpn, channels: 64}
+  head: {type: decoupled, bins: 16}
+  assigner: {type: task_aligned}
+  loss: {class: {type: bce}, box: {type: ciou}}
+  nms: {type: hard, iou: 0.6}
+data:
+  path: demo  # or pass --data
+  size: auto
+  augment:  # applied in this order; turn one off with --set data.augment.flip=false
+    zoom: {low: 0.85, high: 1.18}
+    flip: {horizontal: 0.5, vertical: 0}  # wrong for digits, text and arrows
+    color: {brightness: 0.1, contrast: 0.1, saturation: 0.1}
+train:
+  epochs: auto

@@ -1,0 +1,38 @@
+"""Notes and progress bars. Both go to standard error; `logging` sets how much is said."""
+
+import logging
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+log = logging.getLogger("detcli")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a class or file name cannot drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def progress(items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":
+    """A progress bar that shows only on a terminal, and only for work that takes a while."""
+    hidden = not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO))
+    return tqdm(items, leave=False, delay=0.5, dynamic_ncols=True, disable=hidden, **options)
+
+
+def duration(seconds: float) -> str:
+    """A time span in the unit that suits it."""
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(printable(record.getMessage()), file=sys.stderr)
+
+
+log.addHandler(_AboveBars())
+log.setLevel(logging.INFO)
+log.propagate = False

@@ -1,0 +1,174 @@
+"""Reading text, YAML and JSON with errors that name the place, and writing files atomically."""
+
+import codecs
+import mmap
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import platformdirs
+import yaml
+
+from detcli import limits
+from detcli.errors import RunError, UserError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def open_input(path: PathLike, limit: int) -> Iterator[Any]:
+    """Open one of the user's files as bytes, unless it is larger than `limit`."""
+    try:
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size > limit:
+                raise UserError(f"{path}: larger than the limit of {limit >> 20:,} MB.")
+            yield file
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror or error}.") from None
+
+
+def read_text(path: PathLike, limit: int = limits.SMALL_FILE_BYTES) -> str:
+    """A UTF-8 file's text, without its byte-order mark."""
+    with open_input(path, limit) as file:
+        data = file.read()
+    try:
+        text: str = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise UserError(f"{path}: holds NUL bytes, as UTF-16 does. Save the file as UTF-8.")
+    return text
+
+
+def read_lines(path: PathLike) -> list[str]:
+    """The lines that are not blank, stripped."""
+    lines = read_text(path, limits.TEXT_BYTES).splitlines()
+    return [text for line in lines if (text := line.strip())]
+
+
+@contextmanager
+def mapped(path: PathLike) -> Iterator[bytes | mmap.mmap]:
+    """A JSON file's bytes, mapped so that a large file is not copied."""
+    with open_input(path, limits.JSON_BYTES) as file:
+        if os.fstat(file.fileno()).st_size < 2**20:
+            yield file.read()
+        else:
+            yield mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def read_json(path: PathLike, schema: Any) -> Any:
+    """A JSON file as the type `schema`. Fields that the schema lacks are skipped unparsed."""
+    with mapped(path) as data:
+        start = len(codecs.BOM_UTF8) if data[:3] == codecs.BOM_UTF8 else 0
+        try:
+            return msgspec.json.decode(memoryview(data)[start:], type=schema, strict=False)
+        except msgspec.ValidationError as error:
+            raise UserError(f"{path}: {error}.") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise UserError(
+                f"{path}: {error}. It must be JSON in UTF-8, without NaN or Infinity."
+            ) from None
+        except RecursionError:
+            raise UserError(f"{path}: the JSON is nested too deeply.") from None
+
+
+def parse_yaml(text: str, source: PathLike, *, as_text: bool = False) -> Any:
+    """Parse YAML, refusing repeated keys. With `as_text`, `no` and `010` stay strings."""
+    try:
+        _check_yaml(text, source)
+        return yaml.load(text, yaml.BaseLoader if as_text else yaml.SafeLoader)
+    except (yaml.YAMLError, ValueError) as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise UserError(f"{source}: not valid YAML: {cause}") from None
+
+
+def _check_yaml(text: str, source: PathLike) -> None:
+    """Refuse what PyYAML lets through: a repeated key, deep nesting, aliases that multiply."""
+    depth = aliases = 0
+    for event in yaml.parse(text, yaml.BaseLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        aliases += isinstance(event, yaml.AliasEvent)
+        if depth > limits.YAML_DEPTH or aliases > limits.YAML_ALIASES:
+            raise UserError(
+                f"{source}: past the limit of {limits.YAML_DEPTH} levels of nesting "
+                f"or {limits.YAML_ALIASES} aliases."
+            )
+    pending, visited = [yaml.compose(text, yaml.BaseLoader)], set()
+    while pending:
+        node = pending.pop()
+        if not isinstance(node, yaml.MappingNode) or id(node) in visited:
+            continue
+        visited.add(id(node))
+        keys = set()
+        for key, value in node.value:
+            if str(key.value) in keys:
+                line = key.start_mark.line + 1
+                raise UserError(f"{source}, line {line}: the key '{key.value}' is repeated.")
+            keys.add(str(key.value))
+            pending.append(value)
+
+
+def write_file(path: PathLike, content: bytes | str, *, durable: bool = True) -> None:
+    """Replace `path` in one step: after a crash or a full disk, the old file is still whole.
+
+    `durable` waits for the disk, so that this also holds after a power cut.
+    """
+    path = Path(path)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(partial, "wb") as file:
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def write_json(path: PathLike, document: Any, *, indent: int = 0) -> None:
+    """Write JSON atomically; NaN becomes null."""
+    data = msgspec.json.encode(document)
+    write_file(path, msgspec.json.format(data, indent=indent) + b"\n" if indent else data)
+
+
+@contextmanager
+def staged_folder(target: Path) -> Iterator[Path]:
+    """A scratch folder that becomes `target` only once it is complete."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
+        folder = Path(scratch, "new")
+        folder.mkdir()
+        yield folder
+        if target.is_dir() and any(target.iterdir()):
+            return  # another process made it meanwhile
+        folder.replace(target)
+
+
+def cache_folder() -> Path:
+    """Where the demo set and unpacked zips are kept."""
+    return Path(os.environ.get("DETCLI_CACHE") or platformdirs.user_cache_dir("detcli"))
+
+
+def numbered(folder: Path) -> Path:
+    """`folder`, or the first of `folder-2`, `folder-3`... that does not exist; now created."""
+    number = 1
+    while True:
+        candidate = folder if number == 1 else folder.with_name(f"{folder.name}-{number}")
+        try:
+            candidate.mkdir(parents=True)
+            return candidate
+        except FileExistsError:
+            number += 1
