@@ -1,0 +1,1 @@
+"""Datasets: reading, checking, splitting, augmenting and writing them."""

@@ -1,0 +1,55 @@
+"""Matching classes by name, between a dataset and a model."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from detcli.data.table import Table
+from detcli.errors import UserError, suggest
+
+_VOC_TO_COCO = {
+    "aeroplane": "airplane",
+    "motorbike": "motorcycle",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
+
+
+def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Each name's place in `known`, or -1. Case, spacing and VOC's spellings do not matter."""
+    exact = {name: place for place, name in enumerate(known)}
+    loose = {_plain(name): place for name, place in exact.items() if name not in names}
+    return [exact.get(name, loose.get(_plain(name), -1)) for name in names]
+
+
+def rename_classes(table: Table, rename: Mapping[str, str | None]) -> Table:
+    """Apply `data.rename`: several classes may become one, and None leaves a class out."""
+    if not rename:
+        return table
+    names = [rename.get(name, name) for name in table.classes]
+    classes = list(dict.fromkeys(name for name in names if name is not None))
+    return table.with_classes(classes, [-1 if n is None else classes.index(n) for n in names])
+
+
+def check_renames(classes: Sequence[str], rename: Mapping[str, str | None]) -> None:
+    """Refuse a `data.rename` that names a class the dataset does not have."""
+    for name in rename.keys() - set(classes):
+        raise UserError(f"data.rename: the data has no class '{name}'. {suggest(name, classes)}")
+
+
+def model_to_table(model_classes: Sequence[str], table: Table) -> list[int]:
+    """Each model class's place in the table, or -1. A labelled class must be in the model."""
+    places = match_classes(model_classes, table.classes)
+    found = set(places)
+    counts = table.class_counts()
+    if lacking := [n for i, n in enumerate(table.classes) if counts[i] and i not in found]:
+        raise UserError(
+            f"The model lacks {len(lacking)} labelled classes: {', '.join(lacking[:10])}. Map one "
+            f"with --set 'data.rename.{lacking[0]}=NAME', or leave it out with '...=null'. "
+            f"The model knows: {', '.join(model_classes[:20])}."
+        )
+    return places
+
+
+def _plain(name: str) -> str:
+    name = re.sub(r"[\s_-]", "", name.casefold())
+    return _VOC_TO_COCO.get(name, name)

@@ -1,0 +1,146 @@
+"""What readers share: collecting rows into tables, and reading numbers as people write them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from detcli.data.table import Problems, Table, default_ids, text_column
+from detcli.data.tree import Tree, folder_of, name_of
+from detcli.errors import UserError
+
+Box = tuple[float, float, float, float]
+
+
+class Labels(NamedTuple):
+    """One split as its label files give it, before any image is opened.
+
+    `table.sizes` is 0 and `table.area` NaN where the files give none. With `normalised`, boxes
+    are shares of the upright image.
+    """
+
+    split: str | None
+    table: Table
+    normalised: bool = False
+
+
+class Builder:
+    """Collects images and boxes for formats that name each box's class."""
+
+    def __init__(self, tree: Tree, problems: Problems, classes: Iterable[str] = ()) -> None:
+        self.tree = tree
+        self.problems = problems
+        self.declared = list(dict.fromkeys(classes))
+        self.images: list[tuple[str, str, str, str | None, float, float]] = []
+        self.boxes: list[tuple[float, ...]] = []
+        self.index = {name: place for place, name in enumerate(self.declared)}
+
+    def add_image(
+        self,
+        name: str,
+        source: str,
+        split: str | None,
+        size: tuple[float, float] = (0, 0),
+        file: str | None = None,
+    ) -> int:
+        """Add an image and return its row. Without `file`, it is looked for by `name`."""
+        name = name.replace("\\", "/")
+        if file is None:
+            file = self.tree.find_image(name, source, split)
+        if not all(0 <= side < 2**31 for side in size):
+            raise UserError(f"{source}: the size of '{name}' is {size[0]:g} x {size[1]:g}.")
+        self.images.append((name, file, source, split or self.tree.split_of(file), *size))
+        return len(self.images) - 1
+
+    def add_box(
+        self, image: int, label: str, box: Box, crowd: bool = False, difficult: bool = False
+    ) -> None:
+        """Add an `xyxy` box to the image at row `image`."""
+        if not (label := label.strip()):
+            raise UserError(f"{self.images[image][2]}: an object has no class name.")
+        place = self.index.setdefault(label, len(self.index))
+        self.boxes.append((image, place, *box, crowd, difficult))
+
+    def skip_shape(self, source: str, kind: str) -> None:
+        """Note a shape that has no box, such as a point."""
+        self.problems.add("shapes without a box", source, f"a '{kind}' shape was left out")
+
+    def add_unlabelled_images(self) -> None:
+        """Add, as background, the images without a label file that lie among labelled ones."""
+        known = {image[1] for image in self.images}
+        splits = {folder_of(image[1]): image[3] for image in self.images}
+        for file in self.tree.images:
+            if file not in known and folder_of(file) in splits:
+                self.add_image(name_of(file), file, splits[folder_of(file)], file=file)
+                note_unlabelled(self.problems, file)
+
+    def finish(self, normalised: bool = False, first_id: int = 1) -> list[Labels]:
+        """One table per split. Classes that no list declares follow in sorted order."""
+        if not self.images:
+            return []
+        names, files, sources, splits, widths, heights = zip(*self.images)
+        rows = np.array(self.boxes, np.float64).reshape(-1, 8)
+        rows = rows[np.argsort(rows[:, 0], kind="stable")]
+        classes = self.declared + sorted(self.index.keys() - self.declared)
+        places = np.argsort([self.index[name] for name in classes])
+        table = Table(
+            classes=classes,
+            category_ids=list(range(first_id, first_id + len(classes))),
+            names=text_column(names),
+            files=text_column(files),
+            sources=text_column(sources),
+            ids=default_ids(names),
+            sizes=np.array([widths, heights]).T.round().astype(np.int64),
+            image=rows[:, 0].astype(np.int64),
+            label=places[rows[:, 1].astype(np.int64)].astype(np.int64),
+            xywh=np.concatenate([rows[:, 2:4], rows[:, 4:6] - rows[:, 2:4]], axis=1),
+            area=np.full(len(rows), np.nan),
+            crowd=rows[:, 6] > 0,
+            difficult=rows[:, 7] > 0,
+        )
+        return [
+            Labels(split, table.select_images(np.array([s == split for s in splits])), normalised)
+            for split in dict.fromkeys(splits)
+        ]
+
+
+def note_unlabelled(problems: Problems, file: str) -> None:
+    """Note an image that has no label file."""
+    problems.add("images without a label file", file, "taken as background")
+
+
+def number(text: str | None, place: str, what: str) -> float:
+    """A finite number, written with a decimal point or a decimal comma."""
+    try:
+        if math.isfinite(value := float((text or "").replace(",", "."))):
+            return value
+    except ValueError:
+        pass
+    found = f"is '{text.strip()[:40]}', not a number" if text and text.strip() else "is missing"
+    raise UserError(f"{place}: {what} {found}.")
+
+
+def flag(text: str | None, place: str, what: str) -> bool:
+    """A yes-or-no field. Empty and unknown (-1, `Unspecified`) mean no."""
+    word = (text or "").strip().lower()
+    if word in ("true", "yes", "false", "no", "", "unspecified"):
+        return word in ("true", "yes")
+    return number(word, place, what) > 0
+
+
+def bounding_box(xs: Sequence[float], ys: Sequence[float]) -> Box:
+    """The `xyxy` box around some points."""
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def turned_box(box: Box, degrees: float, pivot: tuple[float, float]) -> Box:
+    """The box around `box` once it is turned clockwise about `pivot`."""
+    if not degrees:
+        return box
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    corners = [(x - pivot[0], y - pivot[1]) for x in box[0::2] for y in box[1::2]]
+    return bounding_box(
+        [pivot[0] + x * cos - y * sin for x, y in corners],
+        [pivot[1] + x * sin + y * cos for x, y in corners],
+    )

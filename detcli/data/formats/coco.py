@@ -1,0 +1,202 @@
+"""COCO JSON: `images`, `categories`, and `annotations` whose `bbox` is `xywh` in pixels."""
+
+import re
+from collections import Counter
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from detcli.data.formats.builder import Labels
+from detcli.data.formats.documents import json_keys
+from detcli.data.table import Id, Problems, Table, text_column
+from detcli.data.tree import Tree, name_of, split_named, stem_of
+from detcli.errors import UserError
+from detcli.files import read_json, write_json
+
+NAME = "coco"
+KEEPS = {"crowd", "difficult", "area", "ids"}
+JsonId = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | str
+Side = Annotated[float, msgspec.Meta(ge=0, le=2**31)] | None
+
+
+class Image(msgspec.Struct, gc=False):
+    id: JsonId
+    file_name: str = ""
+    width: Side = None
+    height: Side = None
+
+
+class Attributes(msgspec.Struct, gc=False):
+    difficult: Any = False
+
+
+class Annotation(msgspec.Struct, gc=False):
+    image_id: JsonId
+    category_id: JsonId
+    bbox: tuple[float, float, float, float]
+    area: float | None = None
+    iscrowd: bool | None = False
+    attributes: Attributes | list[Any] | str | None = None  # where CVAT puts `difficult`
+
+
+class Category(msgspec.Struct, gc=False):
+    id: JsonId
+    name: str | int
+
+
+class Document(msgspec.Struct, gc=False):
+    images: list[Image]
+    categories: list[Category]
+    annotations: list[Annotation] = []
+
+
+def find(tree: Tree) -> list[str]:
+    """COCO files. One that is named like one counts too, so that a broken one is not skipped."""
+    found = []
+    for file in tree.files(".json"):
+        keys = ("images", "annotations", "categories", "bbox", "shapes", "caption")
+        is_list, seen = json_keys(file, *keys)
+        named = tree.given or re.search("(?i)instances|coco|annotations", name_of(file))
+        named = named or re.fullmatch(r"(?i)(train|val|valid|test)\d*", stem_of(file))
+        if not (is_list or "shapes" in seen) and (named or len(seen - {"caption"}) > 1):
+            found.append(file)
+    # COCO's own download holds captions and keypoints of the same images too.
+    return [file for file in found if name_of(file).startswith("instances")] or found
+
+
+def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
+    """One table per file."""
+    return [_read_file(tree, file, problems) for file in files]
+
+
+def places_of(ids: list[Id]) -> dict[Id, int]:
+    """Each id's place in the list; `7` and `"7"` find the same one."""
+    places: dict[Id, int] = {}
+    for place, value in enumerate(ids):
+        if isinstance(value, int):
+            places[str(value)] = place
+        elif value.isdecimal() and len(value) < 20:
+            places[int(value)] = place
+    places.update((value, place) for place, value in enumerate(ids))
+    return places
+
+
+def column(rows: list[Any], field: str, dtype: Any = np.float64) -> np.ndarray:
+    """(M,) values of one field."""
+    return np.fromiter(map(attrgetter(field), rows), dtype, len(rows))
+
+
+def box_column(rows: list[Any]) -> np.ndarray:
+    """(M, 4) float64 values of `bbox`."""
+    values = chain.from_iterable(map(attrgetter("bbox"), rows))
+    return np.fromiter(values, np.float64, 4 * len(rows)).reshape(-1, 4)
+
+
+def look_up(rows: list[Any], field: str, places: dict[Id, int]) -> np.ndarray:
+    """(M,) places of the ids in one field. Raises `KeyError` with an id that has none."""
+    ids = map(attrgetter(field), rows)
+    return np.fromiter(map(places.__getitem__, ids), np.int64, len(rows))
+
+
+def _read_file(tree: Tree, file: str, problems: Problems) -> Labels:
+    document: Document = read_json(file, Document)
+    images, rows = document.images, document.annotations
+    split = split_named(stem_of(file)) or tree.split_of(file)
+    ids = [image.id for image in images]
+    category_ids = [category.id for category in document.categories]
+    places = {}
+    for what, known in (("image", ids), ("category", category_ids)):
+        if len(set(known)) < len(known):
+            repeated = Counter(known).most_common(1)[0][0]
+            raise UserError(f"{file}: the {what} id {repeated!r} is repeated. Make it unique.")
+        try:
+            places[what] = look_up(rows, f"{what}_id", places_of(known))
+        except KeyError as error:
+            raise UserError(
+                f"{file}: an annotation has the {what}_id {error}, which the file does not list."
+            ) from None
+    names = [image.file_name.replace("\\", "/") for image in images]
+    numeric = all(isinstance(value, int) for value in ids)
+    table = Table(
+        classes=_class_names(document.categories, places["category"], file, problems),
+        category_ids=category_ids,
+        names=text_column(name or str(value) for name, value in zip(names, ids)),
+        files=text_column(tree.find_image(name, file, split) for name in names),
+        sources=text_column([file] * len(names)),
+        ids=np.array(ids, np.int64) if numeric else text_column(map(str, ids)),
+        sizes=np.array([(i.width or 0, i.height or 0) for i in images], np.int64).reshape(-1, 2),
+        image=places["image"],
+        label=places["category"],
+        xywh=box_column(rows),
+        area=column(rows, "area"),  # None becomes NaN
+        crowd=column(rows, "iscrowd", bool),
+        difficult=np.array([bool(r.attributes) and _difficult(r.attributes) for r in rows], bool),
+    )
+    return Labels(split, table.select_boxes(np.argsort(table.image, kind="stable")))
+
+
+def _difficult(attributes: object) -> bool:
+    return isinstance(attributes, Attributes) and attributes.difficult in (1, "1", "true", "True")
+
+
+def _class_names(
+    categories: list[Category], label: np.ndarray, file: str, problems: Problems
+) -> list[str]:
+    """Distinct names. Roboflow's unused parent category often has the name of a real one."""
+    names = [str(category.name).strip() for category in categories]
+    used = np.bincount(label, minlength=len(names)) > 0
+    taken = set()
+    for place in sorted(range(len(names)), key=lambda i: (not used[i], i if used[i] else -i)):
+        if names[place] in taken:
+            names[place] += f" ({categories[place].id})"
+            if used[place]:
+                problems.add("repeated class names", file, f"kept apart as '{names[place]}'")
+        taken.add(names[place])
+    return names
+
+
+def document(table: Table) -> dict[str, Any]:
+    """The table as a COCO document."""
+    ids = table.ids.tolist()
+    images = zip(ids, table.names, table.sizes.tolist())
+    columns = (table.image, table.label, table.xywh, table.area, table.crowd, table.difficult)
+    return {
+        "info": {},
+        "licenses": [],
+        "images": [
+            {"id": id_, "file_name": name, "width": width, "height": height}
+            for id_, name, (width, height) in images
+        ],
+        "annotations": [
+            {
+                "id": number,
+                "image_id": ids[image],
+                "category_id": table.category_ids[label],
+                "bbox": box,
+                "area": area,
+                "iscrowd": int(crowd),
+                **({"attributes": {"difficult": True}} if difficult else {}),
+            }
+            for number, (image, label, box, area, crowd, difficult) in enumerate(
+                zip(*(values.tolist() for values in columns)), start=1
+            )
+        ],
+        "categories": [
+            {"id": id_, "name": name} for id_, name in zip(table.category_ids, table.classes)
+        ],
+    }
+
+
+def image_folder(split: str) -> str:
+    """Where a written dataset keeps the split's images."""
+    return f"images/{split}"
+
+
+def write(splits: dict[str, Table], folder: Path) -> None:
+    """Write `annotations/instances_<split>.json`."""
+    for split, table in splits.items():
+        write_json(folder / "annotations" / f"instances_{split}.json", document(table))

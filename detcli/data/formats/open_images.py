@@ -1,0 +1,89 @@
+"""Open Images CSV: one row per box, with corners as shares of the image."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+
+from detcli import limits
+from detcli.data.formats.builder import Builder, Labels, flag, number
+from detcli.data.table import Problems
+from detcli.data.tree import Tree, name_of, split_named, stem_of
+from detcli.errors import UserError
+from detcli.files import open_input, read_text
+
+NAME = "open-images"
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+COLUMNS = ("imageid", "labelname", *CORNERS)
+
+
+def find(tree: Tree) -> list[str]:
+    """CSV files with the columns ImageID and XMin."""
+    found = []
+    for file in tree.files(".csv", ".tsv"):
+        with open_input(file, limits.TEXT_BYTES) as stream:
+            head = stream.read(4096).replace(b"\0", b"").lower()
+        if tree.given or (b"imageid" in head and b"xmin" in head):
+            found.append(file)
+    return found
+
+
+def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
+    """Read the boxes. `IsGroupOf` marks a crowd; a class description file gives the names."""
+    builder, names = Builder(tree, problems), _class_names(tree)
+    for file in files:
+        split = split_named(stem_of(file)) or tree.split_of(file)
+        images: dict[str, int] = {}
+        for place, row in _rows(file):
+            if not (name := row["imageid"]):
+                raise UserError(f"{place}: ImageID is missing.")
+            if name not in images:
+                path = tree.find_image(name.replace("\\", "/"), file, split)
+                images[name] = builder.add_image(name_of(path) or name, file, split, file=path)
+            x1, y1, x2, y2 = box = [number(row[key], place, key) for key in CORNERS]
+            if min(box) < -1 or max(box) > 2:
+                raise UserError(f"{place}: corners must be shares of the image, from 0 to 1.")
+            label = names.get(row["labelname"], row["labelname"])
+            crowd = flag(row.get("isgroupof"), place, "IsGroupOf")
+            builder.add_box(images[name], label, (x1, y1, x2, y2), crowd)
+    return builder.finish(normalised=True)
+
+
+def _rows(file: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each row's place, and its cells by lower-case column name."""
+    text = read_text(file, limits.TEXT_BYTES)
+    separator = re.search(r"""(?i)imageid["' ]*([,;\t|])|([,;\t|])["' ]*imageid""", text[:4096])
+    delimiter = (separator[1] or separator[2]) if separator else ","
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    header: list[str] = []
+    try:
+        for cells in reader:
+            cells, place = [cell.strip() for cell in cells], f"{file}, line {reader.line_num}"
+            lower = [cell.lower() for cell in cells]
+            if "imageid" in lower:
+                header = lower
+                if not set(COLUMNS) <= set(header):
+                    break
+            elif header and any(cells):
+                if any(cells[len(header) :]):
+                    raise UserError(f"{place}: more cells than columns. Quote decimal commas.")
+                yield place, dict(zip(header, cells + [""] * len(header)))
+    except csv.Error as error:
+        raise UserError(f"{file}, line {reader.line_num}: not valid CSV: {error}.") from None
+    if not set(COLUMNS) <= set(header):
+        raise UserError(
+            f"{file}: Open Images CSV needs the columns ImageID, LabelName, XMin, XMax, YMin, YMax."
+        )
+
+
+def _class_names(tree: Tree) -> dict[str, str]:
+    """Display names by machine id, such as `/m/01g317`. A name that two ids share is kept apart."""
+    names: dict[str, str] = {}
+    taken = set()
+    for file in (tree.widened() if tree.given else tree).files(".csv"):
+        if re.search(r"(?i)class-descriptions|^classes\.", name_of(file)):
+            for row in csv.reader(read_text(file).splitlines()):
+                if len(row) > 1 and row[0] not in names:
+                    names[row[0]] = f"{row[1]} ({row[0]})" if row[1] in taken else row[1]
+                    taken.add(row[1])
+    return names

@@ -1,0 +1,84 @@
+"""Bringing labels into the one box convention: pixels of the upright image as it lies on disk."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from detcli.console import progress
+from detcli.data.formats.builder import Labels
+from detcli.data.images import TURNS, ImageError, read_header
+from detcli.data.table import Problems, Table
+from detcli.errors import UserError
+
+MISSING, CORRUPT = "missing images", "corrupt images"
+
+
+def to_pixels(labels: Labels, problems: Problems) -> Table:
+    """Read each image's header and fit the boxes to it. An unreadable image's file becomes ""."""
+    table = labels.table
+    stored, xywh, area = table.sizes, table.xywh.copy(), table.area.copy()
+    if not (sane := (np.abs(xywh) < 1e12).all(1)).all():
+        row = table.image[np.argmin(sane)]
+        raise UserError(f"{table.sources[row]}: a box of '{table.names[row]}' is not finite.")
+    for box in np.flatnonzero((xywh[:, 2:] < 0).any(1)):
+        row = table.image[box]
+        problems.add("swapped corners", table.sources[row], f"{table.names[row]}: put in order")
+        xywh[box, :2] += np.minimum(xywh[box, 2:], 0)
+        xywh[box, 2:], area[box] = np.abs(xywh[box, 2:]), np.nan
+    files, sizes, orientations = _read_headers(table, problems)
+    if labels.normalised:
+        xywh *= np.tile(sizes[table.image], 2)
+    for row in np.flatnonzero((stored > 0).all(1) & (stored != sizes).any(1)).tolist():
+        rows, size = table.rows(row), stored[row]
+        found = "the labels say {}x{}, the image is {}x{}".format(*size, *sizes[row])
+        if orientations[row] >= 5 and not _same_shape(size, sizes[row]):
+            _turn(xywh[rows], size, orientations[row])
+            size = size[::-1]
+            problems.add(
+                "rotated labels", files[row], "made on the unrotated photo; turned with it"
+            )
+        if (size == sizes[row]).all():
+            continue
+        beyond = (xywh[rows, :2] + xywh[rows, 2:] > sizes[row] + 1).any()
+        fits_stored = (xywh[rows, :2] + xywh[rows, 2:] <= size + 1).all()
+        if (
+            fits_stored
+            and (_same_shape(size, sizes[row]) or beyond)
+            and set(size) != set(sizes[row])
+        ):
+            scale = sizes[row] / size
+            xywh[rows] *= np.tile(scale, 2)
+            area[rows] *= scale.prod()
+            problems.add("resized images", files[row], f"{found}; boxes scaled with it")
+        else:
+            problems.add("wrong stored size", files[row], f"{found}; boxes left as they are")
+    area = np.where(np.isnan(area), xywh[:, 2] * xywh[:, 3], area)
+    return replace(table, files=files, sizes=sizes, xywh=xywh, area=area)
+
+
+def _read_headers(table: Table, problems: Problems) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Readable files (N,), upright sizes (N, 2) or else the stored ones, and orientations (N,)."""
+    files, sizes, orientations = table.files.copy(), table.sizes.copy(), np.ones(len(table), int)
+    for row, file in enumerate(progress(table.files, desc="Opening images")):
+        if not file:
+            problems.add(MISSING, table.names[row], f"not found; named by {table.sources[row]}")
+            continue
+        try:
+            sizes[row, 0], sizes[row, 1], orientations[row] = read_header(file)
+        except ImageError as error:
+            problems.add(CORRUPT, file, error.cause)
+            files[row] = ""
+    return files, sizes, orientations
+
+
+def _same_shape(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether two (width, height) differ only by scale and rounding."""
+    return bool(abs(a[0] * b[1] - a[1] * b[0]) <= max(a.max(), b.max()))
+
+
+def _turn(xywh: np.ndarray, size: np.ndarray, orientation: int) -> None:
+    """Turn boxes in place by an EXIF orientation that swaps the axes of an image of `size`."""
+    xywh[:] = xywh[:, [1, 0, 3, 2]]
+    for axis, mirrored in enumerate(TURNS[orientation][1:]):
+        if mirrored:
+            xywh[:, axis] = size[1 - axis] - xywh[:, axis] - xywh[:, axis + 2]

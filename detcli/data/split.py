@@ -1,0 +1,114 @@
+"""A seeded validation split for a dataset that has none."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from detcli.console import progress
+from detcli.data.cache import in_threads
+from detcli.data.images import ImageError, read_image, resize
+from detcli.data.table import Table
+from detcli.errors import UserError
+
+MAX_HELD_OUT = 5000  # enough for a tight score; more would only slow each validation
+ALIKE = 0.9  # correlation of thumbnails above which neighbouring files are one scene
+
+
+def hold_out(table: Table, share: float) -> np.ndarray:
+    """A mask (N,) of validation images. It depends on the data alone, not on the run's seed.
+
+    Near-duplicates stay on one side, and each class that can be is on both.
+    """
+    group = _scenes(table)
+    count, classes = group.max() + 1, len(table.classes)
+    if count < 2:
+        raise UserError("Training needs at least two different images, to validate on one.")
+    pairs = np.unique(group[table.image[~table.ignored]] * classes + table.label[~table.ignored])
+    pair_group, pair_class = np.divmod(pairs, classes)
+    starts = np.searchsorted(pair_group, np.arange(count + 1))
+    in_train = np.bincount(pair_class, minlength=classes)  # scenes that hold each class
+    in_val, sizes = np.zeros(classes, int), np.bincount(group)
+    chosen, rng = np.zeros(count, bool), np.random.default_rng(0)
+
+    def take(scene: int) -> bool:
+        held = pair_class[starts[scene] : starts[scene + 1]]
+        if chosen[scene] or (in_train[held] < 2).any():
+            return False
+        chosen[scene] = True
+        in_train[held] -= 1
+        in_val[held] += 1
+        return True
+
+    for label in np.argsort(in_train, kind="stable"):  # rare classes have the fewest choices
+        if not in_val[label]:
+            any(take(scene) for scene in rng.permutation(pair_group[pair_class == label]))
+    room = min(round(share * len(table)), MAX_HELD_OUT) - sizes[chosen].sum()
+    for scene in rng.permutation(count):
+        if room > 0 and sizes[scene] < 2 * room and take(scene):
+            room -= sizes[scene]
+    if not in_val.any():
+        raise UserError("No class is in two different images, so none is left to validate on.")
+    return chosen[group]
+
+
+def image_keys(table: Table) -> list[str]:
+    """A short hash of each image's name, by which a checkpoint records its validation images."""
+    seen: dict[str, int] = {}
+    keys = []
+    for name in table.names:
+        seen[name] = seen.get(name, 0) + 1
+        text = f"{name}\n{seen[name]}".encode(errors="replace")
+        keys.append(hashlib.blake2b(text, digest_size=8).hexdigest())
+    return keys
+
+
+def recorded(table: Table, keys: Iterable[str]) -> np.ndarray:
+    """A mask (N,) of the images that `keys` name."""
+    wanted = set(keys)
+    return np.array([key in wanted for key in image_keys(table)], bool)
+
+
+def original_name(name: str) -> str | None:
+    """The photo that a Roboflow variant (`photo_jpg.rf.<hash>.jpg`) was made from."""
+    original, marker, _ = name.rpartition("/")[2].partition(".rf.")
+    return original if marker else None
+
+
+def _scenes(table: Table) -> np.ndarray:
+    """(N,) group numbers. Copies, variants of one photo and runs of alike frames share one."""
+    order = sorted(range(len(table)), key=lambda row: _natural(table.files[row]))
+    links, first = [], dict[object, int]()
+    previous, run = np.zeros(256, np.float32), 0
+    thumbnails = progress(in_threads(_thumbnail, table.files[order]), total=len(order))
+    for place, thumbnail in enumerate(thumbnails):
+        row = order[place]
+        for key in (original_name(table.names[row]), hash(thumbnail.tobytes())):
+            if key is not None and thumbnail.any():
+                links.append((row, first.setdefault(key, row)))
+        # A fixed camera makes the whole dataset one run, so a run ends at a fifth of it.
+        run = run + 1 if thumbnail @ previous > ALIKE and run + 1 < len(table) / 5 else 0
+        if run:
+            links.append((row, order[place - 1]))
+        previous = thumbnail
+    ends = np.array(links, np.int64).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(len(table), len(table)))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
+
+
+def _thumbnail(file: str) -> np.ndarray:
+    """(256,) grey values with mean 0 and length 1; zeros for a blank or unreadable image."""
+    try:
+        grey = resize(read_image(file, 64)[0], (16, 16)).mean(2, dtype=np.float32).ravel()
+    except ImageError:
+        return np.zeros(256, np.float32)
+    grey -= grey.mean()
+    return grey / max(float(np.linalg.norm(grey)), 1e-6)
+
+
+def _natural(text: str) -> str:
+    """A key that sorts `frame9` before `frame10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)

@@ -1,0 +1,163 @@
+"""The columnar table that every reader yields, and the dataset that holds one per split."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detcli.ops.boxes import clip_boxes, to_xyxy
+
+Id = int | str
+SPLITS = ("train", "val", "test")
+IMAGE_COLUMNS = ("names", "files", "sources", "ids", "sizes")
+BOX_COLUMNS = ("image", "label", "xywh", "area", "crowd", "difficult")
+
+
+@dataclass(frozen=True)
+class Table:
+    """N images and their M boxes. Boxes are sorted by image, and keep file order within one."""
+
+    classes: list[str]
+    category_ids: list[Id]  # the user's id of each class
+    names: np.ndarray  # (N,) text: each image as the labels name it
+    files: np.ndarray  # (N,) text: where it lies; empty if it was not found
+    sources: np.ndarray  # (N,) text: the file that holds its labels
+    ids: np.ndarray  # (N,) the user's image ids, int64 or text
+    sizes: np.ndarray  # (N, 2) int64 width and height of the upright image
+    image: np.ndarray  # (M,) int64 row of the box's image
+    label: np.ndarray  # (M,) int64 index into `classes`
+    xywh: np.ndarray  # (M, 4) float64 pixels, not clipped
+    area: np.ndarray  # (M,) float64
+    crowd: np.ndarray  # (M,) bool
+    difficult: np.ndarray  # (M,) bool
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """(N + 1,): image i owns the boxes `starts[i]:starts[i + 1]`."""
+        return np.searchsorted(self.image, np.arange(len(self) + 1))
+
+    @cached_property
+    def ignored(self) -> np.ndarray:
+        """(M,) boxes that are neither a hit nor a miss, and are never taught as background."""
+        return self.crowd | self.difficult
+
+    @cached_property
+    def clipped(self) -> np.ndarray:
+        """(M, 4) `xyxy` boxes, clipped to their images."""
+        return clip_boxes(to_xyxy(self.xywh), self.sizes[self.image])
+
+    @cached_property
+    def visible(self) -> np.ndarray:
+        """(M,) boxes that have some area inside their image."""
+        return (self.clipped[:, 2:] - self.clipped[:, :2]).min(1) > 0
+
+    def rows(self, image: int) -> slice:
+        """The boxes of one image."""
+        return slice(self.starts[image], self.starts[image + 1])
+
+    def class_counts(self) -> np.ndarray:
+        """(C,) boxes per class."""
+        return np.bincount(self.label, minlength=len(self.classes))
+
+    def select_boxes(self, keep: np.ndarray) -> "Table":
+        """The same images with the boxes that a mask or an index array picks."""
+        return replace(self, **{name: getattr(self, name)[keep] for name in BOX_COLUMNS})
+
+    def select_images(self, keep: np.ndarray) -> "Table":
+        """The images that the (N,) mask `keep` picks, with their boxes."""
+        table = self.select_boxes(keep[self.image])
+        columns = {name: getattr(self, name)[keep] for name in IMAGE_COLUMNS}
+        return replace(table, image=(np.cumsum(keep) - 1)[table.image], **columns)
+
+    def with_classes(self, classes: list[str], index: Sequence[int] | None = None) -> "Table":
+        """The table on another list of classes.
+
+        `index` gives each present class's place in it, or -1 to leave its boxes out; by default
+        classes are matched by name. A new class gets a category id that is not in use.
+        """
+        if index is None:
+            places = {name: place for place, name in enumerate(classes)}
+            index = [places.get(name, -1) for name in self.classes]
+        ids = dict(zip(reversed(index), reversed(self.category_ids)))
+        free = max((i for i in self.category_ids if isinstance(i, int)), default=0) + 1
+        category_ids = [ids.get(place, free + place) for place in range(len(classes))]
+        label = np.array(index, np.int64)[self.label]
+        table = replace(self, classes=classes, category_ids=category_ids, label=label)
+        return table if (label >= 0).all() else table.select_boxes(label >= 0)
+
+
+def text_column(values: Iterable[str]) -> np.ndarray:
+    """Strings as one column."""
+    return np.array(list(values), dtype=object)
+
+
+def default_ids(names: Iterable[str]) -> np.ndarray:
+    """Ids for a format that has none: the file names if all are distinct numbers, else 1, 2, 3."""
+    stems = [name.rpartition("/")[2].rpartition(".")[0] for name in names]
+    if all(stem.isdecimal() and len(stem) < 16 for stem in stems):
+        numbers = [int(stem) for stem in stems]
+        if len(set(numbers)) == len(numbers):
+            return np.array(numbers, np.int64)
+    return np.arange(1, len(stems) + 1)
+
+
+def join_tables(tables: Sequence[Table]) -> Table:
+    """Tables with the same classes, one after another. Images get new ids if theirs collide."""
+    if len(tables) == 1:
+        return tables[0]
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(table, name) for table in tables])
+        for name in IMAGE_COLUMNS + BOX_COLUMNS
+    }
+    offsets = np.cumsum([0, *map(len, tables)])
+    columns["image"] = np.concatenate([t.image + start for t, start in zip(tables, offsets)])
+    ids = columns["ids"].tolist()
+    if len(set(ids)) < len(ids) or len(set(map(type, ids))) > 1:
+        columns["ids"] = default_ids(columns["names"])
+    return replace(tables[0], **columns)
+
+
+class Problem(NamedTuple):
+    """Something wrong with a file, or something that was clipped, dropped or guessed."""
+
+    kind: str
+    file: str
+    message: str
+
+
+class Problems(list[Problem]):
+    """The problems of one dataset."""
+
+    def add(self, kind: str, file: object, message: str) -> None:
+        """Record one."""
+        self.append(Problem(kind, str(file), message))
+
+    def summary(self) -> list[str]:
+        """One line per kind, with its count and its first example."""
+        first = {problem.kind: problem for problem in reversed(self)}
+        return [
+            f"{kind} ({count:,}): {first[kind].file}: {first[kind].message}"
+            for kind, count in Counter(problem.kind for problem in self).items()
+        ]
+
+
+@dataclass
+class Dataset:
+    """Tables by split name (`train`, `val`, `test`). All list the same classes."""
+
+    path: Path
+    format: str
+    splits: dict[str, Table]
+    problems: Problems = field(default_factory=Problems)
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, in index order."""
+        return next(iter(self.splits.values())).classes
