@@ -1,0 +1,1 @@
+"""Timing NMS beside other implementations, and tuning it on a model."""

@@ -1,0 +1,47 @@
+"""Plots of NMS timings and sweeps."""
+
+import io
+from itertools import product
+
+from matplotlib.figure import Figure
+
+from detcli.bench.sweep import Trial
+from detcli.bench.timing import CLASS_COUNTS, LAYOUTS, Case
+
+
+def timing_figure(cases: list[Case]) -> bytes:
+    """A PNG of time against boxes, with one panel per layout and number of classes."""
+    figure = Figure((11, 6.5), layout="constrained")
+    grid = figure.subplots(len(CLASS_COUNTS), len(LAYOUTS), sharex=True, sharey=True)
+    for axes, (classes, layout) in zip(grid.flat, product(CLASS_COUNTS, LAYOUTS)):
+        own = [case for case in cases if (case.classes, case.layout) == (classes, layout)]
+        for name in own[0].ms:
+            points = [(case.boxes, case.ms[name]) for case in own if name in case.ms]
+            axes.loglog(*zip(*points), "o-", label=name, linewidth=3 if name == "detcli" else 1)
+        axes.set_title(f"{layout}, {classes} class{'es' * (classes > 1)}")
+        axes.grid(alpha=0.3)
+    grid[0, 0].legend()
+    figure.supxlabel("boxes")
+    figure.supylabel("milliseconds")
+    return _png(figure)
+
+
+def sweep_figure(trials: list[Trial]) -> bytes:
+    """A PNG of each setting's AP and time."""
+    figure = Figure((10, 5), layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True)
+    names = [trial.setting for trial in trials]
+    left.bar_label(
+        left.barh(names, [trial.ap or 0 for trial in trials]), fmt="%.3f", label_type="center"
+    )
+    right.barh(names, [trial.ms for trial in trials], color="tab:orange")
+    left.invert_yaxis()
+    left.set_xlabel("AP")
+    right.set_xlabel("milliseconds per image")
+    return _png(figure)
+
+
+def _png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=110)
+    return buffer.getvalue()

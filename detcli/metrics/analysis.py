@@ -1,0 +1,168 @@
+"""Why AP50 is not 1: each false alarm's kind, the AP that each kind costs, and suspect labels.
+
+The kinds follow Bolya et al., "TIDE: A General Toolbox for Identifying Object Detection Errors".
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from detcli.data.table import Table
+from detcli.metrics.matching import Rules, kernel, match, pair_iou
+from detcli.metrics.precision import COCO_POINTS, mean, trace
+from detcli.metrics.results import Results
+
+FOREGROUND, BACKGROUND = 0.5, 0.1
+
+
+class Kind(IntEnum):
+    """What a detection is, at IoU 0.5."""
+
+    HIT = 0
+    IGNORED = 1  # on a crowd, or past the cap
+    WRONG_CLASS = 2
+    LOOSE_BOX = 3
+    BOTH = 4
+    DUPLICATE = 5
+    BACKGROUND = 6
+
+    @property
+    def title(self) -> str:
+        """Its name in a report."""
+        return self.name.lower().replace("_", " ")
+
+
+ERRORS = tuple(Kind)[2:]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """The detections, ranked by class and falling score, with a verdict on each."""
+
+    table: Table
+    results: Results
+    kind: np.ndarray  # (D,) a Kind
+    target: np.ndarray  # (D,) the object that it hit or was aimed at, or -1
+    found_at: np.ndarray  # (M,) the score of the hit on each object, or -inf
+
+    def lost_ap(self) -> dict[str, float]:
+        """The AP50 that mending each kind of error alone would gain."""
+        table, results = self.table, self.results
+        hit, void = self.kind == Kind.HIT, self.kind == Kind.IGNORED
+        unfound = ~table.ignored & np.isinf(self.found_at)
+        base, lost = self._ap50(results.label, hit, void, ~table.ignored), {}
+        missed = unfound.copy()
+        for kind in ERRORS:
+            own = self.kind == kind
+            mended, label = np.zeros(len(own), bool), results.label.copy()
+            if kind in (Kind.WRONG_CLASS, Kind.LOOSE_BOX):
+                # The best of those aimed at an unfound object becomes its hit; the rest go.
+                rows = np.flatnonzero(own)[unfound[self.target[own]]]
+                rows = rows[np.argsort(-results.score[rows], kind="stable")]
+                objects, firsts = np.unique(self.target[rows], return_index=True)
+                mended[rows[firsts]], label[rows[firsts]] = True, table.label[objects]
+                missed[objects] = False
+            fixed = self._ap50(label, hit | mended, void | (own & ~mended), ~table.ignored)
+            lost[kind.title] = max(fixed - base, 0)
+        lost["missed"] = max(
+            self._ap50(results.label, hit, void, ~table.ignored & ~missed) - base, 0
+        )
+        return lost
+
+    def confusion(self, threshold: float) -> np.ndarray:
+        """(C + 1, C + 1) counts at a score: rows are truth, columns detections, the last none."""
+        table, none = self.table, len(self.table.classes)
+        shown = (self.results.score >= threshold) & (self.kind != Kind.IGNORED)
+        truth = np.full(len(shown), none)
+        claimed = table.ignored | (self.found_at >= threshold)
+        truth[self.kind == Kind.HIT] = self.results.label[self.kind == Kind.HIT]
+        confused = np.flatnonzero(shown & (self.kind == Kind.WRONG_CLASS))
+        for row in confused[np.argsort(-self.results.score[confused], kind="stable")]:
+            if not claimed[target := self.target[row]]:
+                claimed[target], truth[row] = True, table.label[target]
+        matrix = np.zeros((none + 1, none + 1), np.int64)
+        np.add.at(matrix, (truth[shown], self.results.label[shown]), 1)
+        np.add.at(matrix, (table.label[~claimed], none), 1)
+        return matrix
+
+    def mistakes_per_image(self, threshold: float) -> np.ndarray:
+        """(N,) false alarms plus misses at a score."""
+        table, results = self.table, self.results
+        alarms = results.image[(self.kind > Kind.IGNORED) & (results.score >= threshold)]
+        misses = table.image[~table.ignored & (self.found_at < threshold)]
+        return np.bincount(np.concatenate([alarms, misses]), minlength=len(table))
+
+    def suspects(self) -> np.ndarray:
+        """The detections that contradict the labels, yet outscore the median hit; best first."""
+        score, hit = self.results.score, self.kind == Kind.HIT
+        if not hit.any():
+            return np.empty(0, np.int64)
+        rival = np.append(self.found_at, -np.inf)[self.target]
+        disputed = (self.kind == Kind.BACKGROUND) | (
+            (self.kind == Kind.WRONG_CLASS) & (score > rival)
+        )
+        rows = np.flatnonzero(disputed & (score >= np.median(score[hit])))
+        return rows[np.argsort(-score[rows], kind="stable")]
+
+    def _ap50(
+        self, label: np.ndarray, hit: np.ndarray, void: np.ndarray, counted: np.ndarray
+    ) -> float:
+        table, classes = self.table, len(self.table.classes)
+        order = np.arange(len(label))
+        if (label != self.results.label).any():
+            order = np.lexsort((-self.results.score, label))
+        starts = np.searchsorted(label[order], np.arange(classes + 1))
+        zeros = np.zeros(len(order), np.int64)
+        bits = (hit[order].astype(np.uint64), void[order].astype(np.uint64))
+        totals = np.bincount(table.label[counted], minlength=classes)[None]
+        ap = trace(
+            (starts, zeros, zeros, *bits), np.ones(1), totals, 1, COCO_POINTS
+        ).precision.mean(-1)
+        # A class whose objects were all missed has nothing left to get wrong.
+        present = np.bincount(table.label[~table.ignored], minlength=classes) > 0
+        return mean(np.nan_to_num(ap[0, present], nan=1.0)) or 0.0
+
+
+def analyse(table: Table, results: Results, max_dets: int = 100) -> Analysis:
+    """Match at IoU 0.5 by COCO's rule, and sort the false alarms into kinds."""
+    matches = match(table, results, Rules(max_dets=max_dets))
+    ranked, hit, void = results.select(matches.order), matches.hit > 0, matches.void > 0
+    rows, overlaps = _nearest(
+        (ranked.image, ranked.label, ranked.xywh),
+        (table.starts, table.label, np.ascontiguousarray(table.xywh), table.ignored),
+    )
+    same, other = overlaps.T
+    cases = {
+        Kind.HIT: (hit, matches.partner),
+        Kind.IGNORED: (void, -1),
+        Kind.LOOSE_BOX: (
+            (same >= BACKGROUND) & (same < FOREGROUND) & (other < FOREGROUND),
+            rows[:, 0],
+        ),
+        Kind.WRONG_CLASS: ((other >= FOREGROUND) & (other > same), rows[:, 1]),
+        Kind.DUPLICATE: (same >= FOREGROUND, rows[:, 0]),
+        Kind.BOTH: (other >= BACKGROUND, rows[:, 1]),
+    }
+    conditions, targets = zip(*cases.values())
+    found_at = np.full(len(table.label), -np.inf)
+    found_at[matches.partner[hit]] = ranked.score[hit]
+    kind = np.select(conditions, list(cases), Kind.BACKGROUND)
+    return Analysis(table, ranked, kind, np.select(conditions, targets, -1), found_at)
+
+
+@kernel
+def _nearest(found: tuple, truth: tuple) -> tuple[np.ndarray, np.ndarray]:
+    """Each detection's best object of its own class and of another: rows and IoUs, both (D, 2)."""
+    image, label, boxes = found
+    starts, object_label, object_boxes, ignored = truth
+    rows, overlaps = np.full((len(image), 2), -1), np.zeros((len(image), 2))
+    for i in range(len(image)):
+        for j in range(starts[image[i]], starts[image[i] + 1]):
+            iou, side = (
+                pair_iou(boxes, i, object_boxes, j, False, 0.0),
+                int(label[i] != object_label[j]),
+            )
+            if iou > overlaps[i, side] and not ignored[j]:
+                rows[i, side], overlaps[i, side] = j, iou
+    return rows, overlaps

@@ -1,0 +1,56 @@
+"""Whether one set of detections is really better than another: a paired bootstrap."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detcli.data.table import Table
+from detcli.metrics.bootstrap import Interval, interval, over_classes, resampled_ap
+from detcli.metrics.results import Results
+from detcli.metrics.scores import Metric
+
+ROUNDS = 1000
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One figure for A and B, and B minus A. It is `real` if its 95% interval excludes 0."""
+
+    a: float
+    b: float
+    difference: float
+    interval: Interval
+    real: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """COCO AP, AP50, and AP for each class that has objects."""
+
+    images: int
+    ap: Difference
+    ap50: Difference
+    per_class: dict[str, Difference]
+
+
+def compare_results(table: Table, a: Results, b: Results) -> Comparison:
+    """Compare two sets of detections on the same table, which must hold objects."""
+    first, second = (Metric().score(table, results) for results in (a, b))
+    change = resampled_ap(table, b, ROUNDS) - resampled_ap(table, a, ROUNDS)
+    by_class = change.mean(-1)
+
+    def difference(before: float | None, after: float | None, rounds: np.ndarray) -> Difference:
+        span = interval(rounds)
+        assert before is not None and after is not None and span is not None
+        return Difference(before, after, after - before, span, span.low > 0 or span.high < 0)
+
+    return Comparison(
+        images=len(table),
+        ap=difference(first.ap, second.ap, over_classes(by_class)),
+        ap50=difference(first.ap50, second.ap50, over_classes(change[..., 0])),
+        per_class={
+            name: difference(first.per_class[name], second.per_class[name], by_class[:, label])
+            for label, name in enumerate(table.classes)
+            if first.objects[name]
+        },
+    )
