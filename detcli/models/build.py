@@ -1,0 +1,89 @@
+"""From a config to a detector."""
+
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detcli.config import ModelConfig
+from detcli.console import log
+from detcli.data.table import Table
+from detcli.errors import UserError
+from detcli.models import anchors
+from detcli.models.backbones import Backbone
+from detcli.models.dense import DenseDetector
+from detcli.models.detector import Assembled
+from detcli.models.heads.base import DenseHead, Features
+from detcli.models.heads.query import QueryHead
+from detcli.models.heads.roi import RoiHead
+from detcli.models.set_prediction import SetDetector
+from detcli.models.two_stage import TwoStageDetector
+from detcli.registry import ASSIGNERS, BOX_LOSSES, CLASS_LOSSES, HEADS, NECKS
+
+DETECTORS: dict[type, Any] = {
+    DenseHead: DenseDetector,
+    RoiHead: TwoStageDetector,
+    QueryHead: SetDetector,
+}
+
+
+def resolve_model(config: ModelConfig) -> ModelConfig:
+    """The config with each part checked, and each option spelt out."""
+    neck = NECKS.resolve(config.neck, "model.neck")
+    levels = neck.get("levels")
+    if not levels or levels[0] > 32 or any(b != 2 * a for a, b in pairwise(levels)):
+        raise UserError("model.neck.levels: each stride must double the last, from 32 or less.")
+    loss = msgspec.structs.replace(
+        config.loss,
+        classes=CLASS_LOSSES.resolve(config.loss.classes, "model.loss.class"),
+        box=BOX_LOSSES.resolve(config.loss.box, "model.loss.box"),
+    )
+    head = HEADS.resolve(config.head, "model.head")
+    assigner = ASSIGNERS.resolve(config.assigner, "model.assigner")
+    return msgspec.structs.replace(config, neck=neck, head=head, assigner=assigner, loss=loss)
+
+
+def fit_model(config: ModelConfig, table: Table, size: int) -> None:
+    """Adjust a resolved config so that the model can express what the training data holds."""
+    head, levels = config.head, config.neck["levels"]
+    if "bins" in head:  # the coarsest level must reach from the centre to the frame
+        head["bins"] = max(head["bins"], -(-size // (2 * levels[-1])) + 2)
+    room = 2 * int(np.diff(table.starts).max())
+    config.nms.max_detections = max(config.nms.max_detections, room)
+    for key in head.keys() & {"queries", "proposals"}:
+        head[key] = max(head[key], min(room, 2000))
+    if head.get("anchors") == "auto":
+        keep = table.visible & ~table.ignored
+        sizes = (
+            (table.clipped[:, 2:] - table.clipped[:, :2])
+            * size
+            / table.sizes[table.image].max(1)[:, None]
+        )
+        fitted = anchors.fit_anchors(sizes[keep], anchors.PER_LEVEL * len(levels))
+        head["anchors"] = fitted.tolist()
+        share = anchors.coverage(sizes[keep], fitted)
+        log.info(
+            f"Fitted {len(fitted)} anchors, which cover {share:.1%} of the objects at IoU 0.5."
+        )
+
+
+def build_detector(config: ModelConfig, classes: int, download: bool = False) -> Assembled:
+    """A new detector. Only with `download` does it start from pretrained weights."""
+    config = resolve_model(config)
+    levels = config.neck["levels"]
+    # A neck that merges levels gains from the deepest map, even where it is not a level itself.
+    deepest = min(levels[-1], 32) if config.neck["type"] == "none" else 32
+    backbone = Backbone(config.backbone, levels[0], deepest, download)
+    neck = NECKS.build(config.neck, backbone.channels, backbone.strides)
+    head = HEADS.build(config.head, Features(neck.channels, neck.strides, classes))
+    if config.one_to_one and not isinstance(head, DenseHead):
+        raise UserError("model.one_to_one: only a dense head can have a one-to-one copy.")
+    if config.loss.classes["type"] == "softmax" and not isinstance(head, RoiHead):
+        raise UserError(
+            "model.loss.class: softmax needs a background class, as only the roi head has."
+        )
+    for kind, detector in DETECTORS.items():
+        if isinstance(head, kind):
+            return detector(config, backbone, neck, head)
+    raise UserError(f"model.head: '{config.head['type']}' must be a subclass of DenseHead.")

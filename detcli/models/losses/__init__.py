@@ -1,0 +1,5 @@
+"""Losses: scoring the pairs that an assigner made."""
+
+from detcli.models.losses import boxes, classes
+
+__all__ = ["boxes", "classes"]

@@ -1,0 +1,111 @@
+"""Necks: from the backbone's maps to the levels that a head predicts on.
+
+A neck is built as `Neck(widths, strides, **options)` for the backbone's maps, has the option
+`levels`, and states its own `channels` and `strides`.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from detcli.config import Stride, Width
+from detcli.models.layers import conv
+from detcli.registry import NECKS
+
+Levels = tuple[Stride, ...]
+
+
+@NECKS.register("none")
+class NoNeck(nn.Module):
+    """The backbone's maps as they are; levels past its last are made by strided convolutions."""
+
+    def __init__(
+        self, widths: Sequence[int], strides: Sequence[int], *, levels: Levels = (8, 16, 32)
+    ) -> None:
+        super().__init__()
+        self.coarser = _Coarser(widths[-1], strides, levels, separable=True)
+        self.strides = list(levels)
+        self.channels = [dict(zip(strides, widths)).get(level, widths[-1]) for level in levels]
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        return self.coarser(maps)
+
+
+@NECKS.register("fpn")
+class FeaturePyramid(nn.Module):
+    """Top-down: each map gets the sum of itself and the coarser ones, then a 3x3 convolution."""
+
+    def __init__(
+        self,
+        widths: Sequence[int],
+        strides: Sequence[int],
+        *,
+        channels: Width = 64,
+        levels: Levels = (8, 16, 32),
+        separable: bool = True,
+    ) -> None:
+        super().__init__()
+        self.strides, self.channels = list(levels), [channels] * len(levels)
+        self.lateral = nn.ModuleList(conv(width, channels, 1) for width in widths)
+        self.smooth = nn.ModuleList(
+            conv(channels, channels, separable=separable) for _ in widths[1:]
+        )
+        self.coarser = _Coarser(channels, strides, levels, separable)
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        return self.coarser(self.top_down(maps))
+
+    def top_down(self, maps: list[Tensor]) -> list[Tensor]:
+        """The merged maps, finest first."""
+        merged = [lateral(level) for lateral, level in zip(self.lateral, maps)]
+        for index in reversed(range(len(merged) - 1)):
+            above = F.interpolate(merged[index + 1], scale_factor=2.0)
+            merged[index] = self.smooth[index](merged[index] + above)
+        return merged
+
+
+@NECKS.register("pan")
+class PathAggregation(FeaturePyramid):
+    """An FPN, then a bottom-up pass that brings fine detail back to the coarse levels."""
+
+    def __init__(
+        self,
+        widths: Sequence[int],
+        strides: Sequence[int],
+        *,
+        channels: Width = 64,
+        levels: Levels = (8, 16, 32),
+        separable: bool = True,
+    ) -> None:
+        super().__init__(widths, strides, channels=channels, levels=levels, separable=separable)
+        steps = [stride for _, stride in pairwise(strides) if stride <= levels[-1]]
+        self.down = nn.ModuleList(
+            conv(channels, channels, 3, 2, separable=separable) for _ in steps
+        )
+        self.blend = nn.ModuleList(conv(channels, channels, separable=separable) for _ in steps)
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        merged = self.top_down(maps)
+        for index, (down, blend) in enumerate(zip(self.down, self.blend)):
+            merged[index + 1] = blend(merged[index + 1] + down(merged[index]))
+        return self.coarser(merged)
+
+
+class _Coarser(nn.Module):
+    """Halves the last map until the coarsest level is reached, and picks the wanted levels."""
+
+    def __init__(self, width: int, strides: Sequence[int], levels: Levels, separable: bool) -> None:
+        super().__init__()
+        extra = [stride for stride in (8, 16, 32, 64, 128) if strides[-1] < stride <= levels[-1]]
+        # Group norm, because such a map can be a single cell.
+        self.steps = nn.ModuleList(
+            conv(width, width, 3, 2, separable=separable, shared=True) for _ in extra
+        )
+        self.picks = [[*strides, *extra].index(level) for level in levels]
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        for step in self.steps:
+            maps = [*maps, step(maps[-1])]
+        return [maps[index] for index in self.picks]

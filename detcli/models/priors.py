@@ -1,0 +1,82 @@
+"""Priors: the points, each with an anchor box, from which a dense head predicts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+Shapes = tuple[tuple[tuple[float, float], ...], ...]  # per level, each anchor's width and height
+
+
+class Places(NamedTuple):
+    """Any selection of priors. The leading dimensions are the same in all three."""
+
+    points: Tensor  # (..., 2) the centre of the cell, in pixels
+    strides: Tensor  # (..., 1)
+    sizes: Tensor  # (..., 2) the anchor's width and height; the cell's, in an anchor-free head
+
+    def take(self, index: Tensor) -> "Places":
+        """The priors that `index` picks along the first dimension."""
+        return Places(*(values[index] for values in self))
+
+
+@dataclass(frozen=True)
+class Priors:
+    """All P priors of one canvas, ordered by level, anchor, row and column."""
+
+    places: Places
+    grids: Tensor  # (L * A, 4) per level and anchor: first prior, columns, rows and stride
+    anchors: Tensor  # (P, 4) xyxy
+    strides: tuple[int, ...]
+    sizes: tuple[tuple[int, int], ...]  # each level's rows and columns
+    longest: float  # the longest side of any anchor, in its level's strides
+
+    def __len__(self) -> int:
+        return len(self.places.points)
+
+    def around(self, centres: Tensor, radius: int) -> tuple[Tensor, Tensor]:
+        """The priors within `radius` cells of each centre (G, 2), on every level.
+
+        Returns their indices (G, K), and which of them lie on the canvas. With K fixed, assigning
+        costs the same at any image size. The first of each level and anchor is the centre's cell.
+        """
+        steps = torch.arange(2 * radius + 1, device=centres.device)
+        steps = (steps + radius) % (2 * radius + 1) - radius  # 0 first
+        first, columns, rows, stride = self.grids.T[..., None, None]
+        x, y = (centres.long().T[..., None, None, None] // stride).unbind()
+        x, y = x.minimum(columns - 1) + steps, y.minimum(rows - 1) + steps[:, None]
+        valid = (x >= 0) & (x < columns) & (y >= 0) & (y < rows)
+        return ((first + y * columns + x) * valid).flatten(1), valid.flatten(1)
+
+
+def make_priors(maps: Sequence[Tensor], strides: Sequence[int], shapes: Shapes) -> Priors:
+    """The priors for feature maps (B, C, H, W)."""
+    sizes = tuple((int(level.shape[2]), int(level.shape[3])) for level in maps)
+    return _priors(sizes, tuple(strides), shapes, maps[0].device)
+
+
+@lru_cache(maxsize=64)
+def _priors(
+    sizes: tuple[tuple[int, int], ...],
+    strides: tuple[int, ...],
+    shapes: Shapes,
+    device: torch.device,
+) -> Priors:
+    # Tensors made in inference mode could not be used for training later.
+    with torch.inference_mode(False):
+        blocks, grids, first = [], [], 0
+        for (rows, columns), stride, level_shapes in zip(sizes, strides, shapes):
+            cells = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1)
+            for shape in level_shapes:
+                rest = torch.tensor([stride, *shape]).float().expand(len(cells), 3)
+                blocks.append(torch.cat([(cells + 0.5) * stride, rest], 1))
+                grids.append((first, columns, rows, stride))
+                first += len(cells)
+        values = torch.cat(blocks).to(device).split([2, 1, 2], 1)
+        places = Places(*(part.contiguous() for part in values))
+        anchors = torch.cat([places.points - places.sizes / 2, places.points + places.sizes / 2], 1)
+        longest = max(max(map(max, level)) / stride for level, stride in zip(shapes, strides))
+        return Priors(places, torch.tensor(grids, device=device), anchors, strides, sizes, longest)

@@ -1,0 +1,51 @@
+"""What a detector is made of, and what it costs."""
+
+from dataclasses import dataclass
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from detcli.config import ModelConfig
+from detcli.models.build import build_detector, resolve_model
+from detcli.models.heads.base import DenseHead
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A model on a square image. A multiply-add counts as two FLOPs."""
+
+    model: ModelConfig
+    size: int
+    classes: int
+    parameters: dict[str, int]  # by part
+    trained: int
+    flops: int
+    candidates: dict[int, int]  # by stride
+
+
+def summarise(config: ModelConfig, classes: int, size: int) -> Summary:
+    """Build the model without weights, and run one blank image through it."""
+    detector = build_detector(config, classes).eval()
+    size += -size % detector.multiple
+    images = torch.zeros(1, size, size, 3, dtype=torch.uint8)
+    with FlopCounterMode(display=False) as counter:  # with gradients on, attention is not fused
+        detector.candidates(images, 1.0)
+    head, per_cell = detector.head, 1
+    if isinstance(head, DenseHead):
+        per_cell = head.per_cell
+    elif "ratios" in (options := resolve_model(config).head):
+        per_cell = len(options["ratios"])
+    maps = detector.features(images)
+    return Summary(
+        model=resolve_model(config),
+        size=size,
+        classes=classes,
+        parameters={
+            n: sum(p.numel() for p in part.parameters()) for n, part in detector.named_children()
+        },
+        trained=sum(p.numel() for p in detector.parameters() if p.requires_grad),
+        flops=counter.get_total_flops(),
+        candidates={
+            s: per_cell * level[0, 0].numel() for s, level in zip(detector.neck.strides, maps)
+        },
+    )

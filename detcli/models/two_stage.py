@@ -1,0 +1,76 @@
+"""Two-stage detectors: proposals first, then a class and a box for each."""
+
+import torch
+from torch import Tensor, nn
+from torchvision.models.detection.image_list import ImageList
+
+from detcli.config import ModelConfig
+from detcli.errors import UserError
+from detcli.models.backbones import Backbone
+from detcli.models.batch import Batch
+from detcli.models.detector import Assembled, Candidates
+from detcli.models.heads.roi import RoiHead
+from detcli.registry import ASSIGNERS
+
+
+class TwoStageDetector(Assembled):
+    """The assigner's thresholds are those of the proposals. torchvision computes the losses."""
+
+    head: RoiHead
+
+    def __init__(
+        self, config: ModelConfig, backbone: Backbone, neck: nn.Module, head: RoiHead
+    ) -> None:
+        super().__init__(config, backbone, neck, head)
+        classes, box = config.loss.classes, config.loss.box
+        parts = (
+            config.assigner["type"],
+            classes["type"],
+            box["type"],
+            round(box.get("beta", 0), 2),
+        )
+        if parts != ("max_iou", "softmax", "smooth_l1", 0.11):
+            raise UserError(
+                "model: the roi head is torchvision's, which has the assigner max_iou, the class "
+                "loss softmax and the box loss smooth_l1 (beta 0.11) built in."
+            )
+        assigner, matcher = ASSIGNERS.build(config.assigner), head.proposer.proposal_matcher
+        matcher.high_threshold, matcher.low_threshold = assigner.positive, assigner.negative
+        self.class_weight, self.box_weight = classes["weight"], box["weight"]
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        objects, ignored = batch.objects, batch.ignored
+        columns = (objects.boxes.split(objects.counts), (objects.labels + 1).split(objects.counts))
+        targets = [
+            {"boxes": boxes, "labels": labels, "ignored": regions}
+            for boxes, labels, regions in zip(*columns, ignored.boxes.split(ignored.counts))
+        ]
+        maps, images = self._inputs(batch.images)
+        proposals, first = self.head.proposer(images, maps, targets)
+        _, second = self.head.regions(maps, proposals, images.image_sizes, targets)
+        losses = {
+            "proposal_class": first["loss_objectness"],
+            "proposal_box": first["loss_rpn_box_reg"],
+            "class": self.class_weight * second["loss_classifier"],
+            "box": self.box_weight * second["loss_box_reg"],
+        }
+        # Where crowds cover everything, torchvision averages over no samples.
+        return {name: loss.nan_to_num(0) for name, loss in losses.items()}
+
+    def candidates(self, images: Tensor, min_score: float) -> list[Candidates]:
+        maps, listed = self._inputs(images)
+        proposals, regions = self.head.proposer(listed, maps)[0], self.head.regions
+        pooled = regions.box_roi_pool(maps, proposals, listed.image_sizes)
+        logits, offsets = regions.box_predictor(regions.box_head(pooled))
+        counts, found = list(map(len, proposals)), []
+        boxes = regions.box_coder.decode(offsets, proposals).reshape(*logits.shape, 4)
+        for own, scores in zip(boxes[:, 1:].split(counts), logits.softmax(1)[:, 1:].split(counts)):
+            rows, values, labels = self.best_scores(scores, min_score)
+            found.append((own[rows, labels], values, labels))
+        return found
+
+    def _inputs(self, images: Tensor) -> tuple[dict[str, Tensor], ImageList]:
+        """The levels and the images' sizes, as torchvision takes them."""
+        maps = {str(index): level for index, level in enumerate(self.features(images))}
+        count, height, width, _ = images.shape
+        return maps, ImageList(torch.empty(count, 0, height, width), [(height, width)] * count)
