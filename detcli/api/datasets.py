@@ -1,0 +1,114 @@
+"""Checking and converting datasets."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detcli.data.augment import Sample
+from detcli.data.checks import (
+    announce,
+    automatic_size,
+    check_images,
+    check_labels,
+    shorter_sides,
+    small_box_advice,
+)
+from detcli.data.convert import write_dataset
+from detcli.data.images import ImageError, read_image
+from detcli.data.read import read_dataset
+from detcli.data.table import Dataset, Table, join_tables
+from detcli.errors import UserError
+from detcli.files import PathLike
+
+SHEET_IMAGES, SHEET_SIZE = 16, 400
+
+
+@dataclass(frozen=True)
+class Check:
+    """A dataset with all its problems, and how large its boxes are at the training `size`."""
+
+    dataset: Dataset
+    size: int
+    sides: dict[str, float]  # the boxes' shorter side in pixels, by percentile
+    advice: str | None
+    sheet: Path | None
+
+    def to_json(self) -> dict[str, Any]:
+        """The document that `data check --json` prints."""
+        dataset = self.dataset
+        splits = {
+            name: {
+                "images": len(table),
+                "boxes": len(table.label),
+                "per_class": dict(zip(table.classes, table.class_counts().tolist())),
+            }
+            for name, table in dataset.splits.items()
+        }
+        return {
+            "format": dataset.format,
+            "classes": dataset.classes,
+            "splits": splits,
+            "problems": [problem._asdict() for problem in dataset.problems],
+            "box_sizes": {"size": self.size, "shorter_side": self.sides, "advice": self.advice},
+        }
+
+
+def check_data(
+    path: PathLike,
+    *,
+    images: PathLike | None = None,
+    size: int | None = None,
+    out: PathLike | None = None,
+) -> Check:
+    """Run every check. `out` is a folder, .jpg or .png file for a sheet of labelled samples."""
+    if size is not None and size < 32:
+        raise UserError(f"--size must be at least 32, not {size}.")
+    dataset = read_dataset(path, images)
+    check_images(dataset)
+    check_labels(dataset)
+    whole = join_tables(list(dataset.splits.values()))
+    size = size or automatic_size(next(iter(dataset.splits.values())))
+    pixels = shorter_sides(whole) * size
+    sides = {f"{p}%": round(float(np.percentile(pixels, p)), 1) for p in (5, 50, 95) if len(pixels)}
+    sheet = None
+    if out is not None:
+        from detcli.report.draw import write_sheet
+
+        is_file = Path(out).suffix.lower() in (".jpg", ".jpeg", ".png")
+        sheet = Path(out) if is_file else Path(out, "samples.jpg")
+        if sheet.resolve().as_posix() in whole.files:
+            raise UserError(f"{sheet} is an image of the dataset. Choose another --out.")
+        write_sheet(sheet, _samples(whole), dataset.classes)
+    return Check(dataset, size, sides, small_box_advice(whole, size), sheet)
+
+
+def convert_data(
+    path: PathLike, to: str, out: PathLike, *, images: PathLike | None = None
+) -> list[str]:
+    """Write a dataset as `coco`, `yolo` or `voc`. Returns what changed or could not be held."""
+    dataset = read_dataset(path, images)
+    announce(dataset.problems)
+    return write_dataset(dataset, to, out)
+
+
+def _samples(table: Table) -> list[Sample]:
+    """An image of each class, the rarest first, and then random ones."""
+    rng, samples = np.random.default_rng(0), []
+    rare = [label for label in np.argsort(table.class_counts()) if table.class_counts()[label]]
+    rows = [rng.choice(table.image[table.label == label]) for label in rare[:SHEET_IMAGES]]
+    for row in dict.fromkeys([*rows, *rng.permutation(len(table))[:200]]):
+        try:
+            pixels, _ = read_image(table.files[row], SHEET_SIZE)
+        except ImageError:
+            continue  # it is among the problems
+        own, scale = table.rows(row), np.tile(pixels.shape[1::-1] / table.sizes[row], 2)
+        samples.append(
+            Sample(pixels, table.clipped[own] * scale, table.label[own], table.ignored[own])
+        )
+        if len(samples) == SHEET_IMAGES:
+            break
+    if not samples:
+        raise UserError("No image can be read, so no sheet can be drawn. Try --images.")
+    return samples

@@ -1,0 +1,56 @@
+"""Opening a model."""
+
+from pathlib import Path
+
+import msgspec
+
+from detcli.api.options import as_overrides
+from detcli.config import Overrides, load_config
+from detcli.console import log
+from detcli.files import PathLike
+from detcli.inference.card import Card, find_checkpoint, read_card
+from detcli.inference.predictor import Predictor
+
+
+def load(
+    model: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    size: int | None = None,
+    device: str | None = None,
+    overrides: Overrides = (),
+) -> Predictor:
+    """Open a run folder or checkpoint; by default, the newest run under `runs/`.
+
+    The `config` file, then `overrides` (dotted keys), `size` and `device` go over its own config.
+    """
+    path, stored = open_card(model)
+    return start(path, adjusted(stored, config, as_overrides(overrides, size=size, device=device)))
+
+
+def open_card(model: PathLike | None) -> tuple[Path, Card]:
+    """The checkpoint that `model` means, and its card."""
+    path = find_checkpoint(model)
+    card = read_card(path)
+    log.info(f"Model: {path}")
+    return path, card
+
+
+def adjusted(card: Card, config: PathLike | None, overrides: Overrides) -> Card:
+    """The card with the user's settings. The device it was trained on is not carried over."""
+    base = load_config(None, {"train.device": "auto", "train.precision": "auto"}, card.config)
+    settings = load_config(config, overrides, base)
+    size = card.preprocessing.size if settings.data.size == "auto" else settings.data.size
+    preprocessing = msgspec.structs.replace(card.preprocessing, size=size)
+    return msgspec.structs.replace(card, config=settings, preprocessing=preprocessing)
+
+
+def start(path: Path, card: Card) -> Predictor:
+    """Build the model on its device."""
+    from detcli.engine.checkpoint import load_detector
+    from detcli.engine.device import inference_batch, pick_device, place
+    from detcli.engine.group import launched
+
+    device = pick_device(card.config.train.device, launched().local_rank)
+    detector = place(load_detector(path, card), device, card.config.train.precision)
+    return Predictor(detector, card, inference_batch(device))

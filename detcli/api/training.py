@@ -1,0 +1,163 @@
+"""Training a model."""
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from detcli.api.options import as_overrides, data_name
+from detcli.config import Config, Overrides, find_config, flatten, load_config
+from detcli.console import log
+from detcli.data.augment import resolve_augmentations
+from detcli.data.read import locate
+from detcli.engine.resume import resumed_config
+from detcli.engine.run_folder import RunFolder, State
+from detcli.errors import UserError
+from detcli.files import PathLike, numbered
+from detcli.inference.card import RUNS, find_checkpoint, read_card
+
+if TYPE_CHECKING:
+    from detcli.engine.job import Run
+    from detcli.engine.trainer import Callback
+
+
+def train(
+    config: PathLike = "yolo_af",
+    *,
+    data: PathLike | None = None,
+    images: PathLike | None = None,
+    out: PathLike | None = None,
+    epochs: int | None = None,
+    minutes: float | None = None,
+    size: int | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    start_from: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    overrides: Overrides = (),
+    callbacks: "Sequence[Callback]" = (),
+    started: float | None = None,
+) -> "Run":
+    """Train a detector, and write its run folder: `out`, or a new one under `runs/`.
+
+    `config` is a YAML file or a bundled config's name, and `overrides` maps dotted keys to values.
+    Each callback gets each epoch's row of `history.csv`, and ends the run by returning True.
+    `minutes` counts from `started`, a `time.monotonic()` value; by default, from this call.
+    """
+    started = time.monotonic() if started is None else started
+    if epochs is not None and minutes is not None:
+        raise UserError("Give --epochs or --minutes, not both.")
+    if resume and overwrite:
+        raise UserError("Give --resume or --overwrite, not both.")
+    options = as_overrides(
+        overrides, data=data, images=images, size=size, epochs=epochs, minutes=minutes, seed=seed
+    )
+    options = as_overrides(options, device=device, start_from=start_from)
+    file = load_config(config)
+    settings = _asked_config(file, options)
+    # After a worker dies, torchrun starts the same command again.
+    if int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)):
+        resume, overwrite = True, False
+    folder = _named_folder(config, out, resume)
+    state, stored = State(asked=(flatten(file), flatten(settings))), None
+    if resume and folder is not None and folder.last.exists():
+        state, stored = folder.read_state(), read_card(folder.last)
+        settings = resumed_config(stored.config, state, file, settings, options, folder.path)
+        log.info(f"Resuming {folder.path} at step {state.step:,}.")
+    elif resume and folder is not None:
+        log.info(f"{folder.path} has no checkpoint to resume from: starting from the beginning.")
+    elif folder is not None and not overwrite:
+        _refuse_existing(folder)
+    settings.data.path = str(locate(settings.data.path))
+    settings.data.images = settings.data.images and str(locate(settings.data.images))
+
+    from detcli.data.prepare import training_data
+    from detcli.engine import job
+    from detcli.engine.device import pick_device
+    from detcli.engine.group import joined, launched
+
+    where = pick_device(settings.train.device, launched().local_rank)
+    with joined(where) as group, contextlib.ExitStack() as stack:
+        if stored is None:
+            job.check_model(settings)
+        prepared = training_data(settings.data, stored.held_out if stored else None)
+        if stored is None:
+            job.settle_config(settings, prepared, where)
+            detector, card = job.start_model(settings, prepared)
+            state.data, state.processes = prepared.digest(), group.size
+        else:
+            assert folder is not None
+            detector, card = job.resume_model(settings, stored, prepared, folder, state, group)
+
+        def claim() -> Path:
+            own = folder or RunFolder(new_folder(config, settings.data.path))
+            stack.enter_context(own.locked())
+            if not (resume or overwrite):
+                _refuse_existing(own)
+            for old in own.files if overwrite else ():
+                old.unlink()
+            return own.path
+
+        own = RunFolder(group.from_leader(claim))
+        return job.run_training(
+            detector, card, prepared, own, state, where, group, started - state.seconds, callbacks
+        )
+
+
+def folder_for_launch(
+    config: PathLike,
+    data: PathLike | None,
+    out: PathLike | None,
+    resume: bool,
+    overwrite: bool,
+    overrides: Overrides,
+) -> Path:
+    """The run folder for processes that are about to be started, which must all be told it."""
+    settings = _asked_config(load_config(config), as_overrides(overrides, data=data))
+    folder = _named_folder(config, out, resume)
+    if folder is None:
+        return new_folder(config, str(locate(settings.data.path)))
+    if not (resume or overwrite):
+        _refuse_existing(folder)
+    return folder.path
+
+
+def new_folder(config: PathLike, data: str) -> Path:
+    """A new folder under `runs/`, named after the config and the data."""
+    try:
+        return numbered(RUNS / f"{Path(config).stem}-{data_name(data)}")
+    except OSError as error:
+        raise UserError(f"Cannot write into {RUNS}/: {error.strerror}. Give --out.") from None
+
+
+def _asked_config(file: Config, options: Overrides) -> Config:
+    """The file with the options. A run that fine-tunes a model takes that model's parts."""
+    settings = load_config(None, options, file)
+    if settings.train.start_from is not None:
+        model = read_card(find_checkpoint(settings.train.start_from)).config.model
+        settings = load_config(None, options, Config(model=model, data=file.data, train=file.train))
+    resolve_augmentations(settings.data.augment)
+    return settings
+
+
+def _named_folder(config: PathLike, out: PathLike | None, resume: bool) -> RunFolder | None:
+    """`out`; or for `resume`, the run that `config` lies in, or else the newest one."""
+    if out is not None:
+        return RunFolder(Path(out).expanduser())
+    if "LOCAL_RANK" in os.environ:
+        raise UserError("Under torchrun, give --out, so that a restart finds the run again.")
+    if not resume:
+        return None
+    beside = RunFolder(find_config(config).parent)
+    return beside if beside.last.exists() else RunFolder(find_checkpoint(None).parent)
+
+
+def _refuse_existing(folder: RunFolder) -> None:
+    if folder.files:
+        raise UserError(
+            f"{folder.path} already holds a run ({folder.files[0].name}). "
+            "Add --resume to go on with it or --overwrite to replace it, or choose another --out."
+        )

@@ -1,0 +1,45 @@
+"""`detcli compare`."""
+
+from typing import Annotated
+
+from typer import Argument
+
+import detcli
+from detcli.cli import options
+from detcli.cli.output import figure, print_json, print_table, say
+
+
+def compare(
+    a: Annotated[str, Argument(metavar="RUN_A", help="A run, checkpoint or COCO results file.")],
+    b: Annotated[str, Argument(metavar="RUN_B", help="Another.")],
+    data: options.Data = None,
+    images: options.Images = None,
+    split: options.Split = None,
+    settings: options.Settings = None,
+    json: options.Json = False,
+) -> None:
+    """Tell whether the difference between two models is real.
+
+    Example: detcli compare runs/yolo_af-demo runs/yolo_af-demo-2
+    """
+    import msgspec
+
+    found = detcli.compare(a, b, data=data, images=images, split=split, overrides=settings or ())
+    if json:
+        return print_json(msgspec.to_builtins(found))
+    figures = [("AP", found.ap), ("AP50", found.ap50)]
+    figures += [(f"AP of {name}", change) for name, change in found.per_class.items()]
+    rows = [
+        (
+            *(name, figure(change.a), figure(change.b), f"{change.difference:+.3f}"),
+            "{:+.3f} to {:+.3f}".format(*change.interval),
+            "yes" if change.real else "no",
+        )
+        for name, change in figures
+    ]
+    print_table(("", "A", "B", "B - A", "95% interval", "real"), rows)
+    verdict = f"{b if found.ap.difference > 0 else a} is better, by more than"
+    if not found.ap.real:
+        verdict = "The difference in AP is no more than"
+    say(f"\n{verdict} the choice of these {found.images:,} images could explain.")
+    say("Training again with another seed moves a score too, which this test does not see.")

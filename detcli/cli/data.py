@@ -1,0 +1,74 @@
+"""`detcli data check` and `detcli data convert`."""
+
+from collections import defaultdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+import detcli
+from detcli.cli import options
+from detcli.cli.output import print_json, print_table, say
+
+Source = Annotated[
+    str, Argument(metavar="PATH", help="A dataset: a folder, data.yaml, annotation file or zip.")
+]
+SHOWN = 10  # problems of each kind
+
+
+def check(
+    path: Source,
+    images: options.Images = None,
+    size: options.Size = None,
+    out: Annotated[
+        str | None, Option(metavar="FILE.jpg", help="Draw a sheet of labelled samples.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Show what a dataset holds, and what is wrong with it.
+
+    Example: detcli data check my_dataset --out sheet.jpg
+    """
+    found = detcli.check_data(path, images=images, size=size, out=out)
+    if json:
+        return print_json(found.to_json())
+    dataset, tables = found.dataset, found.dataset.splits.values()
+    say(f"{dataset.path}: {dataset.format}, {len(dataset.classes)} classes\n")
+    rows = [
+        ("images", *map(len, tables)),
+        ("without boxes", *(len(table) - len(set(table.image)) for table in tables)),
+        ("boxes", *(len(table.label) for table in tables)),
+        *zip((f"  {name}" for name in dataset.classes), *(t.class_counts() for t in tables)),
+    ]
+    print_table(("", *dataset.splits), rows)
+    if found.sides:
+        sides = ", ".join(f"{share} under {side:g} px" for share, side in found.sides.items())
+        say(f"\nShorter sides at size {found.size}: {sides}.")
+        say(f"{found.advice or 'No box is too small to learn'}.")
+    kinds = defaultdict(list)
+    for problem in dataset.problems:
+        kinds[problem.kind].append(problem)
+    for kind, problems in kinds.items():
+        say(f"\n{kind} ({len(problems):,})")
+        for problem in problems[:SHOWN]:
+            say(f"  {problem.file.removeprefix(f'{dataset.path}/')}: {problem.message}")
+        if len(problems) > SHOWN:
+            say(f"  and {len(problems) - SHOWN:,} more, which --json lists")
+    if not kinds:
+        say("\nNo problems found.")
+    if found.sheet:
+        say(f"\nSheet: {found.sheet}")
+
+
+def convert(
+    path: Source,
+    to: Annotated[str, Option(metavar="FORMAT", help="coco, yolo or voc.")],
+    out: Annotated[str, Option(metavar="DIR", help="A new or empty folder.")],
+    images: options.Images = None,
+) -> None:
+    """Write a dataset, with its images, in another format.
+
+    Example: detcli data convert export.zip --to coco --out my_dataset
+    """
+    for change in detcli.convert_data(path, to, out, images=images):
+        say(f"note: {change}")
+    say(f"Wrote {out} as {to}.")

@@ -1,0 +1,72 @@
+"""The `detcli` command, and how it ends on an error."""
+
+import os
+import sys
+import warnings
+
+import typer
+
+from detcli import __version__
+from detcli.cli import compare, configs, data, evaluate, info, nms_bench, predict, train
+from detcli.errors import RunError, UserError
+
+
+def _group(summary: str) -> typer.Typer:
+    # Plain help: rich's would double the time that it takes.
+    return typer.Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+app = _group(
+    "Train, score and run object detectors.\n\nExample: detcli train yolo_af --data my_dataset"
+)
+app.command("train")(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command("predict")(predict.predict)
+app.command("compare")(compare.compare)
+app.command("nms-bench")(nms_bench.nms_bench)
+app.command("info")(info.info)
+app.command("configs")(configs.configs)
+datasets = _group("Check and convert datasets.\n\nExample: detcli data check my_dataset")
+datasets.command("check")(data.check)
+datasets.command("convert")(data.convert)
+app.add_typer(datasets, name="data")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"detcli {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Run the command line. The user's mistakes exit with 2, other known failures with 1."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")  # a class name may not fit the terminal's encoding
+    if int(os.environ.get("RANK", 0)) and "LOCAL_RANK" in os.environ:
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115  (under torchrun, rank 0 alone prints)
+    try:
+        app(prog_name="detcli")
+    except (UserError, RunError, OSError) as error:
+        from detcli.console import printable
+
+        print(printable(f"{'error: ' * (not isinstance(error, RunError))}{error}"), file=sys.stderr)
+        sys.exit(2 if isinstance(error, UserError) else 1)

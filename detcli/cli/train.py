@@ -1,0 +1,66 @@
+"""`detcli train`."""
+
+import shlex
+from typing import Annotated
+
+from typer import Argument, Option
+
+import detcli
+from detcli.cli import options
+from detcli.cli.launch import RESTARTS, launch, needs_launch
+from detcli.cli.output import figure, say
+
+
+def train(
+    config: Annotated[
+        str, Argument(metavar="CONFIG", help="A YAML file, or a bundled config's name.")
+    ] = "yolo_af",
+    data: options.Data = None,
+    images: options.Images = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="The run folder. Default: a new one under runs/.")
+    ] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="Passes over the data.")] = None,
+    minutes: Annotated[
+        float | None, Option(metavar="M", help="Fit the whole command into this time.")
+    ] = None,
+    size: options.Size = None,
+    seed: Annotated[int | None, Option(metavar="N", help="The random seed.")] = None,
+    device: options.Device = None,
+    devices: options.Devices = 1,
+    start_from: Annotated[
+        str | None, Option("--from", metavar="M", help="Fine-tune this run or checkpoint.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
+    settings: options.Settings = None,
+) -> None:
+    """Train a detector, and write its run folder.
+
+    Example: detcli train yolo_af --data my_dataset --minutes 5
+    """
+    if needs_launch(devices):
+        from detcli.api.training import folder_for_launch
+
+        folder = folder_for_launch(config, data, out, resume, overwrite, settings or ())
+        launch(devices, "--out", str(folder), restarts=RESTARTS)
+    run = detcli.train(
+        config,
+        data=data,
+        images=images,
+        out=out,
+        epochs=epochs,
+        minutes=minutes,
+        size=size,
+        seed=seed,
+        device=device,
+        start_from=start_from,
+        resume=resume,
+        overwrite=overwrite,
+        overrides=settings or (),
+        started=detcli.IMPORTED_AT,
+    )
+    score, seconds = run.score, run.metrics["seconds"]
+    say(f"val AP {figure(score.ap)}, AP50 {figure(score.ap50)}, in {seconds:.0f} s")
+    say(f"Report: {run.folder / 'report.html'}")
+    say(f"Next: {shlex.join(['detcli', 'predict', run.example, '--model', str(run.folder)])}")

@@ -1,0 +1,1 @@
+"""Training any detector, on one device or many."""

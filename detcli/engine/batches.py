@@ -1,0 +1,101 @@
+"""Training batches. Each is a function of the seed and its place in the run, and of nothing else,
+so a resumed run and any number of loader processes see the same ones."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from torch.utils.data import DataLoader, Dataset
+
+from detcli.config import DataConfig
+from detcli.data.augment import Context, Sample, build_augmentations, placed
+from detcli.data.cache import ImageCache
+from detcli.engine.group import Group
+from detcli.engine.interrupts import leave_job_signals
+from detcli.inference.preprocess import Preprocessing
+from detcli.models.batch import Batch
+
+
+class Order(NamedTuple):
+    """What makes one batch."""
+
+    epoch: int
+    rows: list[int]
+    canvas: tuple[int, int]
+    progress: float
+
+
+class Batches(Dataset[Batch]):
+    """Augmented batches of images of similar shape, so that little of each is padding."""
+
+    def __init__(
+        self,
+        images: ImageCache,
+        config: DataConfig,
+        preprocessing: Preprocessing,
+        size: int,
+        seed: int,
+        group: Group,
+    ) -> None:
+        self.images, self.preprocessing, self.seed, self.group = images, preprocessing, seed, group
+        self.augmentations = build_augmentations(config.augment)
+        table = images.table
+        self.shapes = np.ceil(table.sizes * images.size / table.sizes.max(1, keepdims=True) - 0.5)
+        self.per_step = size * group.size
+        self.steps = -(-len(table) // self.per_step)  # per epoch
+        # Worked out here, so that loader processes share these arrays and do not each make them.
+        _ = table.clipped, table.visible, table.ignored, table.starts
+
+    def plan(self, epoch: int) -> np.ndarray:
+        """(steps, images per step): an epoch's rows. A few repeat, to fill the last batch."""
+        rng, count = np.random.default_rng((self.seed, epoch)), len(self.shapes)
+        rows = np.resize(rng.permutation(count), self.steps * self.per_step)
+        # The jitter mixes neighbouring shapes, so that the same images do not always meet.
+        aspect = np.log(self.shapes[rows].clip(1)) @ [1, -1] + rng.uniform(0, 0.1, len(rows))
+        return rng.permutation(rows[np.argsort(aspect)].reshape(self.steps, -1))
+
+    def orders(
+        self, epoch: int, position: int, progress: Callable[[int], float]
+    ) -> Iterator[Order]:
+        """This rank's share of each step from a place in the run onwards, without end."""
+        while True:
+            for index, rows in enumerate(self.plan(epoch)[position:], start=position):
+                # Batch norm needs more than one cell on the coarsest map.
+                width, height = self.shapes[rows].max(0).clip(64).astype(int).tolist()
+                own = rows[self.group.rank :: self.group.size].tolist()
+                canvas = self.preprocessing.canvas(width, height)
+                yield Order(epoch, own, canvas, progress(epoch * self.steps + index))
+            epoch, position = epoch + 1, 0
+
+    def load(self, orders: Iterator[Order], workers: int, pin: bool) -> Iterator[Batch]:
+        """The batches for `orders`."""
+        cv2.setNumThreads(1)  # its threads would only fight the model's
+        if not workers:
+            return map(self.__getitem__, orders)
+        options = {"num_workers": workers, "pin_memory": pin, "worker_init_fn": leave_job_signals}
+        return iter(DataLoader(self, None, sampler=orders, **options))  # type: ignore[arg-type]
+
+    def __getitem__(self, order: Order) -> Batch:
+        return Batch.of([self.augmented(row, order) for row in order.rows])
+
+    def augmented(self, row: int, order: Order) -> Sample:
+        """One image after all augmentations, on the order's canvas."""
+        rng = np.random.default_rng((self.seed, order.epoch, row, 1))
+
+        def other() -> Sample:
+            return self.sample(int(rng.integers(len(self.shapes))))
+
+        sample, context = self.sample(row), Context(rng, order.canvas, order.progress, other)
+        for augment in self.augmentations:
+            sample = augment(sample, context)
+        return placed(sample, order.canvas)
+
+    def sample(self, row: int) -> Sample:
+        """One image at the training size, with the boxes that lie in it."""
+        table, pixels = self.images.table, self.images[row]
+        rows = table.rows(row)
+        scale = np.tile(pixels.shape[1::-1] / table.sizes[row], 2)
+        boxes = (table.clipped[rows] * scale).astype(np.float32)
+        keep = (boxes[:, 2:] - boxes[:, :2]).min(1) > 0.01
+        return Sample(pixels, boxes[keep], table.label[rows][keep], table.ignored[rows][keep])

@@ -1,0 +1,74 @@
+"""Choosing the device, and the settings that suit it."""
+
+import ctypes
+import platform
+
+import torch
+
+from detcli.data.cache import usable_cores
+from detcli.errors import UserError
+from detcli.models.detector import Detector
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def pick_device(name: str, local_rank: int = 0) -> torch.device:
+    """`auto` is CUDA, else Apple's MPS, else the CPU. Each local process takes its own GPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    kind, _, index = (f"cuda:{name}" if name.isdecimal() else name).partition(":")
+    if kind == "cpu":
+        return torch.device("cpu")
+    if kind == "mps" and torch.mps.is_available():
+        return torch.device("mps")
+    number = int(index) if index.isdecimal() else local_rank
+    if kind == "cuda" and (index.isdecimal() or not index) and number < torch.cuda.device_count():
+        return torch.device("cuda", number)
+    raise UserError(
+        f"The device '{name}' is not available (CUDA devices here: {torch.cuda.device_count()}). "
+        "Use auto, cpu, cuda, cuda:N or mps."
+    )
+
+
+def pick_precision(name: str, device: torch.device) -> torch.dtype:
+    """`auto` is 16 bits only where the hardware computes in them; emulation is slower than fp32."""
+    if name != "auto":
+        return PRECISIONS[name]
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def place(detector: Detector, device: torch.device, precision: str) -> Detector:
+    """Move a detector to its device, in the memory layout and precision that run fastest there."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+        # By default each large tensor is mapped and zeroed afresh, which costs a fifth of a step.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 1 << 30)
+    detector.precision = pick_precision(precision, device)
+    return detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def automatic_batch(device: torch.device, images: int) -> int:
+    """A CPU is as fast on 4 images as on more, and then takes more steps. A GPU needs more to be
+    busy, but a small dataset still has to give a fair number of steps."""
+    if device.type == "cpu":
+        return 4 if usable_cores() <= 8 else 8
+    return 16 if images < 2000 or device.type == "mps" else 32 if images < 20_000 else 64
+
+
+def automatic_workers(device: torch.device, local_processes: int) -> int:
+    """On a CPU, loader processes would take cores from the model; a GPU needs them to be fed."""
+    cores = usable_cores() // local_processes
+    return min(cores // 8, 2) if device.type == "cpu" else min(cores - 1, 12) if cores > 1 else 0
+
+
+def inference_batch(device: torch.device) -> int:
+    """Images per forward pass when only predicting."""
+    return 4 if device.type == "cpu" else 32

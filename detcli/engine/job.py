@@ -1,0 +1,209 @@
+"""A whole training job, in order: place, data, model, loop, outputs."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+
+from detcli.config import Config, dump_config
+from detcli.console import log
+from detcli.data.augment import resolve_augmentations
+from detcli.data.prepare import TrainingData
+from detcli.engine.batches import Batches
+from detcli.engine.checkpoint import TRAINING, carry_over, load_detector, read_tensors
+from detcli.engine.device import automatic_batch, place
+from detcli.engine.group import Group
+from detcli.engine.learner import Learner
+from detcli.engine.run_folder import RunFolder, State
+from detcli.engine.schedule import automatic_epochs
+from detcli.engine.trainer import Callback, Trainer
+from detcli.errors import UserError
+from detcli.files import write_file, write_json
+from detcli.inference.card import Card, find_checkpoint, read_card
+from detcli.inference.preprocess import Preprocessing
+from detcli.metrics.results import Results, write_results
+from detcli.metrics.scores import Metric, Score
+from detcli.models.build import build_detector, fit_model, resolve_model
+from detcli.models.detector import Detector
+from detcli.ops import nms
+from detcli.report.draw import write_sheet
+from detcli.report.page import write_report
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run: its folder, the score of its best weights on `val`, and `metrics.json`."""
+
+    folder: Path
+    score: Score
+    metrics: dict[str, float | None]
+    example: str  # a validation image to try the model on
+
+
+def check_model(config: Config) -> None:
+    """Refuse a wrong part, a mix that cannot work or absent weights before the data is read."""
+    build_detector(config.model, 1, download=config.train.start_from is None)
+
+
+def settle_config(config: Config, data: TrainingData, device: torch.device) -> None:
+    """Replace each `auto` that decides the weights by its value, and spell out the parts."""
+    table, train = data.train.table, config.train
+    config.data.size = data.train.size
+    config.data.augment = resolve_augmentations(config.data.augment)
+    config.model = resolve_model(config.model)
+    fit_model(config.model, table, data.train.size)
+    if train.batch == "auto":
+        train.batch = automatic_batch(device, len(table))
+    if train.epochs == "auto" and train.minutes is None:
+        train.epochs = automatic_epochs(len(table), device.type == "cpu")
+
+
+def start_model(config: Config, data: TrainingData) -> tuple[Detector, Card]:
+    """A new run's detector: from pretrained weights, or from the model that it fine-tunes."""
+    table, source = data.train.table, config.train.start_from
+    torch.manual_seed(config.train.seed)
+    detector = build_detector(config.model, len(table.classes), download=source is None)
+    if source is not None:
+        old = read_card(path := find_checkpoint(source))
+        carry_over(load_detector(path, old), old.classes, detector, table.classes)
+    card = Card(
+        config=config,
+        classes=table.classes,
+        category_ids=table.category_ids,
+        preprocessing=Preprocessing(data.train.size, detector.multiple),
+        pretrained=detector.origin,
+        held_out=data.held_out,
+    )
+    return detector, card
+
+
+def resume_model(
+    config: Config, stored: Card, data: TrainingData, folder: RunFolder, state: State, group: Group
+) -> tuple[Detector, Card]:
+    """A resumed run's detector. If the run's length has changed, `state` is fitted to it."""
+    way_out = f"For a new run from these weights, use --from {folder.path}."
+    if data.digest() != state.data:
+        raise UserError(f"--resume: {config.data.path} is not the data that the run had. {way_out}")
+    if group.size != state.processes:
+        raise UserError(f"--resume: the run had --devices {state.processes}. {way_out}")
+    new, old = config.train, stored.config.train
+    if (new.epochs, new.minutes) != (old.epochs, old.minutes):
+        steps = -(-len(data.train.table) // (int(new.batch) * group.size))
+        if new.minutes is None:
+            state.progress = state.step / (int(new.epochs) * steps)
+        else:
+            state.progress = state.seconds / (60 * new.minutes)
+        if state.progress >= 1:
+            raise UserError(
+                f"--resume: --epochs and --minutes give the whole run's length, and it has already "
+                f"done {state.step / steps:.1f} epochs in {state.seconds / 60:.1f} minutes."
+            )
+        state.stale = 0
+    return load_detector(folder.last, stored), msgspec.structs.replace(stored, config=config)
+
+
+def run_training(
+    detector: Detector,
+    card: Card,
+    data: TrainingData,
+    folder: RunFolder,
+    state: State,
+    device: torch.device,
+    group: Group,
+    started: float,
+    callbacks: Sequence[Callback],
+) -> Run:
+    """Train from `state` to the end, and write the run folder."""
+    config, size = card.config, int(card.config.train.batch)
+    learner = Learner(place(detector, device, config.train.precision), config.train, size, group)
+    if state.step:
+        learner.restore(read_tensors(folder.last), read_tensors(folder.last, TRAINING))
+    batches = Batches(data.train, config.data, card.preprocessing, size, config.train.seed, group)
+    group.from_leader(lambda: _write_start(folder, card, data, batches))
+    _announce(card, data, detector, batches, folder)
+    if config.train.tensorboard and group.leads:
+        callbacks = [*callbacks, _tensorboard(folder)]
+    if config.train.minutes is not None:
+        _compile_kernels(data)
+    trainer = Trainer(learner, batches, data.val, card, folder, state, group, started, callbacks)
+    trainer.fit()
+    results = trainer.best_results
+    if results is None:  # the best weights are from before a resume
+        learner.average.load_state_dict(read_tensors(folder.best))
+        results = trainer.validate()
+    return group.from_leader(lambda: _write_end(trainer, results))
+
+
+def _announce(
+    card: Card, data: TrainingData, detector: Detector, batches: Batches, folder: RunFolder
+) -> None:
+    train = card.config.train
+    length = f"{train.epochs} epochs" if train.minutes is None else f"{train.minutes:g} min"
+    precision = str(detector.precision).removeprefix("torch.")
+    log.info(
+        f"Training for {length} on {detector.device} in {precision}: {len(data.train.table):,} "
+        f"images ({len(data.val.table):,} for val), {len(card.classes)} classes, "
+        f"size {data.train.size}, batch {batches.per_step}, into {folder.path}"
+    )
+    Metric().explain(data.val.table)
+
+
+def _compile_kernels(data: TrainingData) -> None:
+    """On a new install this takes seconds, which a timed run must not meet at its very end."""
+    from detcli.metrics.analysis import analyse
+
+    for count in (1, 1000):
+        nms(np.zeros((count, 4), np.float32), np.zeros(count, np.float32))
+    analyse(data.val.table, Results.join([])).lost_ap()
+
+
+def _tensorboard(folder: RunFolder) -> Callback:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise UserError("train.tensorboard needs TensorBoard: pip install tensorboard") from None
+    writer = SummaryWriter(folder.path / "tensorboard")
+
+    def record(figures: dict[str, float | None]) -> None:
+        for name, value in figures.items():
+            if value is not None:
+                writer.add_scalar(name, value, int(np.ceil(figures["epoch"] or 0)))
+        writer.flush()
+
+    return record
+
+
+def _write_start(folder: RunFolder, card: Card, data: TrainingData, batches: Batches) -> None:
+    write_file(folder.config, dump_config(card.config))
+    if data.held_out is not None:
+        write_file(folder.held_out, "".join(f"{file}\n" for file in data.val.table.files))
+    order = next(batches.orders(0, 0, lambda step: 0.0))
+    write_sheet(
+        folder.batch, [batches.augmented(row, order) for row in order.rows[:16]], card.classes
+    )
+
+
+def _write_end(trainer: Trainer, results: Results) -> Run:
+    folder, state, table = trainer.folder, trainer.state, trainer.val.table
+    score = Metric().score(table, results)
+    folder.write_history(state.history)
+    write_results(folder.results, results, table)
+    card = read_card(folder.best)
+    write_report(
+        folder.report, table, results, str(folder.path), card, state.history, fitted_here=True
+    )
+    metrics = {
+        "ap": score.ap,
+        "ap50": score.ap50,
+        "epochs": round(state.step / trainer.batches.steps, 2),
+        "seconds": round(time.monotonic() - trainer.started, 2),
+        "images_per_second": round(state.step * trainer.batches.per_step / state.loop_seconds, 2),
+        "threshold": card.calibration.threshold,
+    }
+    write_json(folder.metrics, metrics, indent=2)
+    example = table.files[np.argmax(np.diff(table.starts) > 0)]
+    return Run(folder.path, score, metrics, example)

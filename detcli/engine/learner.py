@@ -1,0 +1,148 @@
+"""One optimisation step, and the state that steps build up: optimiser and averaged weights."""
+
+import contextlib
+import copy
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from detcli.config import TrainConfig
+from detcli.console import log
+from detcli.engine.group import Group
+from detcli.engine.schedule import peak_rate
+from detcli.errors import RunError
+from detcli.models.batch import Batch
+from detcli.models.detector import Detector
+
+MAX_GRADIENT_NORM = 10.0
+BETAS = (0.9, 0.99)  # Adam soon forgets the large gradients of the first steps
+THAW_STEPS = 100  # over which the pretrained layers reach their rate
+
+
+class Learner:
+    """Trains `model`, and keeps `average`, the moving average of its weights that is validated."""
+
+    def __init__(self, model: Detector, config: TrainConfig, batch: int, group: Group) -> None:
+        self.model, self.group = model.train(), group
+        self.average = copy.deepcopy(model).eval().requires_grad_(False)
+        self.thaw_step = config.thaw // (batch * group.size)
+        self.at_once = batch  # images per forward pass; halved when memory runs out
+        self.trained = {n: p for n, p in model.named_parameters() if p.requires_grad}
+        self.optimiser = torch.optim.AdamW(
+            self._groups(config, batch * group.size), betas=BETAS, fused=True
+        )
+        self.scaler = torch.GradScaler(model.device.type, enabled=model.precision == torch.float16)
+        own, averaged = model.state_dict(), self.average.state_dict()
+        buffers = [name for name, value in model.named_buffers() if value.is_floating_point()]
+        moving = [name for name in (*self.trained, *buffers) if name in own]
+        self._moving = [own[name] for name in moving], [averaged[name] for name in moving]
+        if config.compile:
+            for part in model.children():
+                part.compile()
+        self.network: nn.Module = model
+
+    def step(self, batch: Batch, number: int, rate: float) -> dict[str, float] | None:
+        """Learn from a batch at `rate` times the peak rate. Returns the losses, or None if they
+        or the gradients were not finite and the step was skipped."""
+        if self.group.size > 1 and self.network is self.model:
+            self._distribute(batch)
+        thawed = min((number + 1 - self.thaw_step) / THAW_STEPS, 1)
+        self.model.hold_pretrained(thawed <= 0)
+        losses = self._gradients(batch)
+        self.scaler.unscale_(self.optimiser)
+        norm = nn.utils.clip_grad_norm_(self.trained.values(), MAX_GRADIENT_NORM, foreach=True)
+        *values, norm_value = torch.stack([*losses.values(), norm]).tolist()  # the step's one wait
+        if sound := math.isfinite(norm_value):
+            for group in self.optimiser.param_groups:
+                group["lr"] = group["peak"] * rate * (max(thawed, 0) if group["pretrained"] else 1)
+            self.scaler.step(self.optimiser)
+            # The average spans about the last tenth of the steps so far, and at most 5,000.
+            torch._foreach_lerp_(self._moving[1], self._moving[0], max(9 / (number + 9), 2e-4))
+        else:  # the forward pass may have spoilt the normalisation statistics
+            for buffer, saved in zip(self.model.buffers(), self.average.buffers()):
+                buffer.copy_(saved)
+        self.scaler.update()
+        return dict(zip(losses, values)) if sound else None
+
+    def state(self) -> dict[str, Tensor]:
+        """All that resuming needs, beside the averaged weights."""
+        tensors = {f"model.{name}": value for name, value in self.model.state_dict().items()}
+        for name, parameter in self.trained.items():
+            for key, value in self.optimiser.state.get(parameter, {}).items():
+                tensors[f"optimiser.{name}.{key}"] = value
+        scaler = self.scaler.state_dict()
+        numbers = [self.at_once, scaler.get("scale", 2.0**16), scaler.get("_growth_tracker", 0)]
+        return {**tensors, "learner": torch.tensor(numbers, dtype=torch.float64)}
+
+    def restore(self, average: dict[str, Tensor], tensors: dict[str, Tensor]) -> None:
+        """Take up what `state` gave."""
+        self.average.load_state_dict(average)
+        self.model.load_state_dict({n: tensors[f"model.{n}"] for n in self.model.state_dict()})
+        for name, parameter in self.trained.items():
+            if (step := tensors.get(f"optimiser.{name}.step")) is not None:
+                # The fused kernel needs each moment in its parameter's own memory layout.
+                self.optimiser.state[parameter] = {"step": step.to(parameter.device, copy=True)} | {
+                    key: torch.empty_like(parameter).copy_(tensors[f"optimiser.{name}.{key}"])
+                    for key in ("exp_avg", "exp_avg_sq")
+                }
+        at_once, scale, growth = tensors["learner"].tolist()
+        self.at_once = int(at_once)
+        saved = {"scale": scale, "_growth_tracker": int(growth)}
+        self.scaler.load_state_dict(self.scaler.state_dict() | saved)
+
+    def _groups(self, config: TrainConfig, images_per_step: int) -> list[dict[str, object]]:
+        peak, slow = peak_rate(config, images_per_step), set(self.model.pretrained_parameters())
+        groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
+        for parameter in self.trained.values():
+            groups.setdefault((parameter in slow, parameter.ndim > 1), []).append(parameter)
+        return [
+            {
+                "params": members,
+                "pretrained": pretrained,
+                "peak": peak * (config.backbone_lr if pretrained else 1),
+                "weight_decay": config.weight_decay * decays,
+            }
+            for (pretrained, decays), members in groups.items()
+        ]
+
+    def _distribute(self, batch: Batch) -> None:
+        """Ranks cannot retry a pass once they are in step, so each first tries one alone."""
+        self._gradients(batch)
+        self.at_once = int(-self.group.highest(-self.at_once)[0])
+        self.network = DistributedDataParallel(
+            self.model, find_unused_parameters=self.thaw_step > 0
+        )
+
+    def _gradients(self, batch: Batch) -> dict[str, Tensor]:
+        while True:
+            self.optimiser.zero_grad()
+            try:
+                return self._accumulate(batch)
+            except torch.OutOfMemoryError:
+                if self.at_once == 1 or self.network is not self.model:
+                    raise RunError(
+                        "The device is out of memory. Lower --size, or --set train.batch."
+                    ) from None
+            self.at_once = -(-self.at_once // 2)
+            log.warning(
+                f"Out of memory: going on {self.at_once} images at a time, same batch size."
+            )
+            torch.cuda.empty_cache()
+
+    def _accumulate(self, batch: Batch) -> dict[str, Tensor]:
+        count, totals = len(batch.images), dict[str, Tensor]()
+        shared = isinstance(self.network, DistributedDataParallel)
+        if shared:
+            batch = replace(batch, normaliser=self.group.normaliser)
+        for start in range(0, count, self.at_once):
+            part = batch.part(start, start + self.at_once)
+            wait = shared and start + self.at_once < count
+            with self.network.no_sync() if wait else contextlib.nullcontext():  # type: ignore[operator]
+                share = len(part.images) / count
+                losses = {name: loss * share for name, loss in self.network(part).items()}
+                self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+            totals = {name: loss.detach() + totals.get(name, 0) for name, loss in losses.items()}
+        return totals

@@ -1,0 +1,88 @@
+"""The folder of one run, and the state that a run keeps between steps."""
+
+import csv
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from detcli.errors import UserError
+from detcli.files import write_file
+from detcli.inference.card import read_metadata
+
+Record = dict[str, float | None]  # one epoch's row of history.csv
+
+
+class State(msgspec.Struct):
+    """Where a run stands. With the learner's tensors, it is all that resuming needs."""
+
+    step: int = 0
+    progress: float = 0.0
+    seconds: float = 0.0  # of the whole command, over all its starts
+    loop_seconds: float = 0.0  # of training and validation alone
+    best_ap: float | None = None
+    stale: int = 0  # validations since the best
+    skipped: int = 0  # steps in a row that were not finite
+    losses: dict[str, float] = {}  # sums over the epoch so far
+    loss_steps: int = 0
+    history: list[Record] = []
+    # What the config file said, and what the options made of it, by dotted key.
+    asked: tuple[dict[str, Any], dict[str, Any]] = msgspec.field(default_factory=lambda: ({}, {}))
+    data: str = ""  # a digest of the training labels
+    processes: int = 1
+
+
+class RunFolder:
+    """The paths of a run's files."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.best, self.last = path / "best.safetensors", path / "last.safetensors"
+        self.history, self.metrics = path / "history.csv", path / "metrics.json"
+        self.results, self.report = path / "results.json", path / "report.html"
+        self.batch, self.held_out = path / "batch.jpg", path / "val_images.txt"
+
+    @property
+    def files(self) -> list[Path]:
+        """Those of a run's files that exist."""
+        return [file for file in vars(self).values() if file != self.path and file.exists()]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. The system drops the lock when the process dies."""
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UserError(
+                f"Another run is writing into {self.path}. Choose another --out."
+            ) from None
+        except OSError as error:
+            raise UserError(f"Cannot write into {self.path}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_state(self) -> State:
+        """The state in `last`."""
+        try:
+            return msgspec.json.decode(read_metadata(self.last)["state"], type=State)
+        except (KeyError, msgspec.DecodeError):
+            raise UserError(f"{self.last}: holds no state to resume from. Use --from.") from None
+
+    def write_history(self, history: list[Record]) -> None:
+        """Write `history.csv`."""
+        text = io.StringIO()
+        columns = list(dict.fromkeys(key for record in history for key in record))
+        writer = csv.DictWriter(text, columns, lineterminator="\n")
+        writer.writeheader()
+        for record in history:
+            writer.writerow({k: "" if v is None else f"{v:.6g}" for k, v in record.items()})
+        write_file(self.history, text.getvalue())

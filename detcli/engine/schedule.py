@@ -1,0 +1,32 @@
+"""How far a run has come, and the learning rate that follows from that."""
+
+import math
+
+from detcli.config import TrainConfig
+
+WARM_SHARE, WARM_STEPS = 0.04, 500  # the warm-up ends at whichever comes first
+FLAT_UNTIL, FINAL_RATE = 0.5, 0.02
+
+
+def rate_factor(step: int, progress: float) -> float:
+    """The share of the peak rate: a short warm-up, flat to the middle, then a cosine."""
+    warmth = min(max((step + 1) / WARM_STEPS, progress / WARM_SHARE), 1)
+    decay = max(progress - FLAT_UNTIL, 0) / (1 - FLAT_UNTIL)
+    return warmth * (FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * decay)) / 2)
+
+
+def peak_rate(config: TrainConfig, images_per_step: int) -> float:
+    """Adam's rate grows with the root of the batch, up to a point where training stays stable."""
+    return config.lr * math.sqrt(min(images_per_step, 32) / 4)
+
+
+def automatic_epochs(images: int, on_cpu: bool) -> int:
+    """A small dataset needs many passes, a large one few; a GPU can afford more of both."""
+    most = 30 if on_cpu else 100
+    return max(round(most * min(math.sqrt(1000 / images), 1)), most // 10)
+
+
+def timed_progress(progress: float, spent: float, left: float) -> float:
+    """Progress after `spent` more seconds, with `left` still to train. It never goes back, even
+    as the estimate of the time that finishing takes changes."""
+    return 1.0 if left <= spent else progress + (1 - progress) * spent / (spent + left)

@@ -1,0 +1,209 @@
+"""The training loop: step, and at the end of each epoch validate, record and save."""
+
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import torch
+
+from detcli.console import duration, log, progress
+from detcli.data.cache import ImageCache
+from detcli.engine.batches import Batches
+from detcli.engine.checkpoint import save_checkpoint
+from detcli.engine.device import automatic_workers, inference_batch
+from detcli.engine.group import Group
+from detcli.engine.interrupts import deferred_signals
+from detcli.engine.learner import Learner
+from detcli.engine.run_folder import Record, RunFolder, State
+from detcli.engine.schedule import peak_rate, rate_factor, timed_progress
+from detcli.engine.validation import detect_all
+from detcli.errors import RunError
+from detcli.inference.card import Card
+from detcli.inference.predictor import Predictor
+from detcli.metrics.calibration import fit_calibration, outcomes
+from detcli.metrics.results import Results
+from detcli.metrics.scores import Metric
+from detcli.models.batch import Batch
+
+Callback = Callable[[Record], object]  # gets each epoch's record; returning True ends the run
+MAX_SKIPPED = 20
+VALIDATION_SHARE = 0.04  # of a timed run, not counting its last validation
+FINISH_SECONDS, FINISH_PER_IMAGE = 3.0, 0.004  # scoring, the report and leaving Python
+
+
+@dataclass
+class Trainer:
+    """Runs a learner over batches until the epochs or the minutes are used up."""
+
+    learner: Learner
+    batches: Batches
+    val: ImageCache
+    card: Card
+    folder: RunFolder
+    state: State
+    group: Group
+    started: float  # the `time.monotonic()` at which the run's clock read 0
+    callbacks: Sequence[Callback] = ()
+    best_results: Results | None = None
+
+    def __post_init__(self) -> None:
+        self.config, self.device = self.card.config.train, self.learner.model.device
+        self.validation_seconds: list[float] = []
+        self.first_step = self.state.step
+        self.began = self.ticked = self.saved = time.monotonic()
+
+    def fit(self) -> None:
+        """Train to the end. Ctrl-C or SIGTERM saves, and raises `RunError` with the next step."""
+        state, workers = self.state, self.config.workers
+        if workers == "auto":
+            workers = automatic_workers(self.device, self.group.local_size)
+        orders = self.batches.orders(*divmod(state.step, self.batches.steps), self._progress_at)
+        batches = self.batches.load(orders, workers, pin=self.device.type == "cuda")
+        bar = progress(total=1.0, bar_format="{percentage:3.0f}%|{bar}| {desc}")
+        with deferred_signals() as interrupted, bar:
+            while state.progress < 1:
+                self._step(next(batches))
+                overdue = time.monotonic() - self.saved > 60 * self.config.save_minutes
+                state.progress, stop, overdue = self.group.highest(  # type: ignore[assignment]
+                    self._advance(), interrupted.is_set(), overdue
+                )
+                if state.step % self.batches.steps == 0 or state.progress >= 1:
+                    self._end_epoch()
+                elif stop or overdue:
+                    self._save_last()
+                if stop and state.progress < 1:
+                    raise RunError(f"Stopped and saved. To go on: {resume_command(self.folder)}")
+                bar.set_description_str(self._status(), refresh=False)
+                bar.update(state.progress - bar.n)
+
+    def validate(self) -> Results:
+        """The averaged model's detections on the validation images."""
+        average = self.learner.average
+        self.group.copy_from_leader(list(average.buffers()))
+        predictor = Predictor(average, self.card, inference_batch(self.device))
+        return detect_all(predictor, self.val, self.group)
+
+    def _step(self, batch: Batch) -> None:
+        state = self.state
+        # Seeded by its number, a step needs no random state to be saved.
+        seed = hash((self.config.seed, state.step, self.group.rank)) % 2**63
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        batch = batch.apply(lambda tensor: tensor.to(self.device, non_blocking=True))
+        losses = self.learner.step(batch, state.step, rate_factor(state.step, state.progress))
+        state.step += 1
+        state.skipped = state.skipped + 1 if losses is None else 0
+        if losses is not None:
+            state.losses = {name: state.losses.get(name, 0) + loss for name, loss in losses.items()}
+            state.loss_steps += 1
+        elif state.skipped >= MAX_SKIPPED:
+            raise RunError(
+                f"Training diverged: the loss or its gradient was not finite for {MAX_SKIPPED} "
+                f"steps in a row. The saved checkpoints are untouched. Lower train.lr (now "
+                f"{self.config.lr:g}), or set train.precision=fp32."
+            )
+
+    def _progress_at(self, step: int) -> float:
+        if self.config.minutes is not None:
+            return self.state.progress
+        return min(step / (int(self.config.epochs) * self.batches.steps), 1)
+
+    def _advance(self) -> float:
+        """Move the clocks on, and return the progress."""
+        now, state = time.monotonic(), self.state
+        spent, self.ticked = now - self.ticked, now
+        state.seconds, state.loop_seconds = now - self.started, state.loop_seconds + spent
+        if self.config.minutes is None:
+            return self._progress_at(state.step)
+        finish = (
+            1.2 * self._validation_cost() + FINISH_SECONDS + FINISH_PER_IMAGE * len(self.val.table)
+        )
+        left = 60 * self.config.minutes - state.seconds - finish
+        return timed_progress(state.progress, spent, left)
+
+    def _validation_cost(self) -> float:
+        """The seconds that a validation takes: as measured, or half of training's per image."""
+        if self.validation_seconds:
+            return self.validation_seconds[-1]
+        # The first steps are slow, and must not make a short run give up at once.
+        pace = (self.ticked - self.began) / max(self.state.step - self.first_step, 20)
+        return 0.5 * pace * len(self.val.table) / self.batches.per_step
+
+    def _validation_is_due(self) -> bool:
+        if self.config.minutes is None or self.state.progress >= 1:
+            return True
+        spent = sum(self.validation_seconds) + self._validation_cost()
+        return spent < VALIDATION_SHARE * (self.ticked - self.began) and self.state.progress < 0.9
+
+    def _end_epoch(self) -> None:
+        state, rate = self.state, rate_factor(self.state.step, self.state.progress)
+        record: Record = {"epoch": state.step / self.batches.steps, "ap": None, "ap50": None}
+        if self.group.highest(self._validation_is_due())[0]:
+            record |= self._validate_and_keep_best()
+        losses = {f"loss_{name}": total / state.loss_steps for name, total in state.losses.items()}
+        record["loss"] = sum(losses.values()) if losses else None
+        record |= {**losses, "lr": rate * peak_rate(self.config, self.batches.per_step)}
+        record["seconds"] = state.seconds = time.monotonic() - self.started
+        state.losses, state.loss_steps = {}, 0
+        state.history.append(record)
+        shown = {"loss": "loss", "ap": "AP", "ap50": "AP50"}
+        figures = [
+            f"{title} {record[key]:.3f}" for key, title in shown.items() if record[key] is not None
+        ]
+        log.info("  ".join([self._status(), *figures]))
+        enough = self.config.patience is not None and state.stale >= self.config.patience
+        if enough and state.progress < 1:
+            log.info(f"Stopping early: no better AP in {state.stale} validations.")
+        asked = [call(record) is True for call in self.callbacks] if self.group.leads else []
+        if self.group.highest(enough or any(asked))[0]:
+            if state.best_ap is None:
+                self._validate_and_keep_best()
+            state.progress = 1.0
+        self._save_last()
+
+    def _validate_and_keep_best(self) -> Record:
+        begun, state, table = time.monotonic(), self.state, self.val.table
+        results = self.validate()
+        score = Metric().score(table, results)
+        calibration = fit_calibration(outcomes(table, results))
+        self.card = msgspec.structs.replace(self.card, calibration=calibration)
+        state.stale += 1
+        if state.best_ap is None or (score.ap or 0) > state.best_ap:
+            state.best_ap, state.stale, self.best_results = score.ap or 0, 0, results
+            weights = self.learner.average.state_dict()
+            self.group.from_leader(lambda: save_checkpoint(self.folder.best, self.card, weights))
+        self.validation_seconds.append(time.monotonic() - begun)
+        state.loop_seconds += self.validation_seconds[-1]
+        self.ticked += self.validation_seconds[-1]
+        return {"ap": score.ap, "ap50": score.ap50}
+
+    def _save_last(self) -> None:
+        def write() -> None:
+            weights = self.learner.average.state_dict()
+            save_checkpoint(self.folder.last, self.card, weights, self.learner.state(), self.state)
+            self.folder.write_history(self.state.history)
+
+        self.group.from_leader(write)
+        self.saved = time.monotonic()
+
+    def _status(self) -> str:
+        state, steps = self.state, self.batches.steps
+        epoch = f"epoch {-(-state.step // steps)}"
+        if self.config.minutes is None:
+            epoch += f"/{self.config.epochs}"
+            pace = (self.ticked - self.began) / max(state.step - self.first_step, 1)
+            left = pace * (int(self.config.epochs) * steps - state.step)
+        else:
+            left = 60 * self.config.minutes - state.seconds
+        speed = state.step * self.batches.per_step / state.loop_seconds
+        return f"{epoch}  {speed:.0f} images/s  {duration(left if state.progress < 1 else 0)} left"
+
+
+def resume_command(folder: RunFolder) -> str:
+    """The command line that takes a run up again."""
+    return shlex.join(
+        ["detcli", "train", str(folder.config), "--resume", "--out", str(folder.path)]
+    )

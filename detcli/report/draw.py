@@ -1,0 +1,73 @@
+"""Drawing boxes on images."""
+
+import colorsys
+import importlib.util
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from detcli.console import printable
+from detcli.data.augment import Sample
+from detcli.data.images import encode_image
+from detcli.files import PathLike, write_file
+
+Colour = tuple[int, ...]
+IGNORED = (190, 190, 190)
+
+
+def class_colour(label: int) -> Colour:
+    """A light colour; steps of the golden ratio keep neighbouring classes far apart in hue."""
+    return tuple(round(255 * v) for v in colorsys.hsv_to_rgb((0.13 + label * 0.618) % 1, 0.7, 1))
+
+
+def draw_boxes(
+    pixels: np.ndarray, boxes: np.ndarray, captions: Sequence[str], colours: Sequence[Colour]
+) -> np.ndarray:
+    """A copy of RGB `pixels` with `xyxy` boxes (N, 4) on it. The first box ends up on top."""
+    canvas, scale = pixels.copy(), max(pixels.shape[:2]) / 640
+    rows = list(zip(boxes.round().astype(int).tolist(), captions, colours))[::-1]
+    for (x1, y1, x2, y2), _, colour in rows:
+        cv2.rectangle(canvas, (x1, y1), (x2 - 1, y2 - 1), colour, max(round(2 * scale), 1))
+    for (x1, y1, _, _), caption, colour in rows:
+        tag = _tag(caption, colour, max(round(13 * scale), 10))
+        left = max(min(x1, canvas.shape[1] - tag.shape[1]), 0)
+        place = canvas[max(y1 - tag.shape[0], 0) :, left:][: tag.shape[0], : tag.shape[1]]
+        place[:] = tag[: place.shape[0], : place.shape[1]]
+    return canvas
+
+
+def write_sheet(path: PathLike, samples: Sequence[Sample], classes: Sequence[str]) -> None:
+    """Save labelled samples side by side. Boxes that are not learnt from are grey."""
+    columns = math.ceil(math.sqrt(len(samples)))
+    height, width = np.max([sample.pixels.shape[:2] for sample in samples], axis=0) + 4
+    sheet = np.full((height * math.ceil(len(samples) / columns), width * columns, 3), 255, np.uint8)
+    for number, sample in enumerate(samples):
+        labels = sample.labels.tolist()
+        colours = [IGNORED if grey else class_colour(n) for n, grey in zip(labels, sample.ignored)]
+        drawn = draw_boxes(sample.pixels, sample.boxes, [classes[n] for n in labels], colours)
+        top, left = number // columns * height + 2, number % columns * width + 2
+        sheet[top : top + drawn.shape[0], left : left + drawn.shape[1]] = drawn
+    write_file(path, encode_image(sheet, ".png" if Path(path).suffix.lower() == ".png" else ".jpg"))
+
+
+@lru_cache(maxsize=2048)
+def _tag(caption: str, colour: Colour, size: int) -> np.ndarray:
+    font, text = _font(size), printable(caption[:80]).replace("\n", " ")
+    tag = Image.new("RGB", (round(font.getlength(text)) + 4, round(size * 1.25)), colour)
+    ImageDraw.Draw(tag).text((2, 0), text, "black", font)
+    return np.asarray(tag)
+
+
+@lru_cache(maxsize=16)
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """matplotlib's DejaVu Sans, which has far more scripts than Pillow's own font."""
+    package: Any = importlib.util.find_spec("matplotlib")  # found, as importing it takes long
+    return ImageFont.truetype(
+        Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size
+    )

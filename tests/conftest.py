@@ -1,0 +1,69 @@
+import json
+import logging
+import os
+import sys
+import tempfile
+from types import SimpleNamespace
+
+import pytest
+
+import detcli
+from detcli.cli.main import main
+from detcli.console import log
+from detcli.data.demo import write_demo_split
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache():
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["DETCLI_CACHE"] = folder
+        yield
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
+@pytest.fixture
+def notes():
+    """The lines that detcli says on standard error."""
+    lines = []
+    handler = logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    log.addHandler(handler)
+    yield lines
+    log.removeHandler(handler)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run the command line in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["detcli", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        out, err = capsys.readouterr()
+        document = json.loads(out) if "--json" in arguments and out else None
+        return SimpleNamespace(status=ending.value.code, out=out, err=err, json=document)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory):
+    """Twelve training and five validation pictures of the demo kind."""
+    folder = tmp_path_factory.mktemp("tiny")
+    write_demo_split(folder, "train", 12, seed=5)
+    write_demo_split(folder, "val", 5, seed=6)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smoke_run(tmp_path_factory, own_cache):
+    """The bundled smoke config, trained once for all tests."""
+    return detcli.train("configs/smoke.yaml", out=tmp_path_factory.mktemp("smoke") / "run")

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import detcli
+from detcli.data.cache import ImageCache
+from detcli.data.read import read_dataset
+from detcli.errors import UserError
+from detcli.ops.boxes import iou
+
+
+@pytest.fixture(scope="module")
+def model(smoke_run):
+    return detcli.load(smoke_run.folder, overrides=["train.precision=fp32"])
+
+
+def test_paths_arrays_and_pillow_images_agree(model, smoke_run):
+    image = Image.open(smoke_run.example)
+    first, *others = model.predict([smoke_run.example, np.asarray(image), image])
+    assert len(first.labels) and (first.width, first.height) == image.size
+    assert first.scores.min() >= model.card.calibration.threshold - 1e-6
+    for other in others:
+        assert (other.file, other.labels) == (None, first.labels)
+        assert np.allclose(other.boxes, first.boxes, atol=0.01)
+
+
+def test_boxes_are_in_pixels_of_the_upright_image(model, smoke_run, tmp_path):
+    image, exif = Image.open(smoke_run.example), Image.Exif()
+    exif[0x0112] = 6
+    large = image.resize((image.width * 4, image.height * 4)).transpose(Image.Transpose.ROTATE_90)
+    large.save(tmp_path / "a.jpg", exif=exif, quality=98)
+    plain, turned = model.predict([smoke_run.example, tmp_path / "a.jpg"])
+    assert (turned.width, turned.height) == (4 * plain.width, 4 * plain.height)
+    assert iou(4 * plain.boxes[0], turned.boxes).max() > 0.85
+
+
+def test_the_batch_size_changes_no_detection(smoke_run, tiny_data):
+    model = detcli.load(smoke_run.folder, overrides=["train.precision=fp32"])
+    images = ImageCache(read_dataset(tiny_data).splits["train"], 192)
+    together = model.results(images)
+    model.batch = 1
+    alone = model.results(images)
+    confident = [results.select(results.score > 0.05) for results in (together, alone)]
+    assert len(confident[0]) and np.allclose(confident[0].xywh, confident[1].xywh, atol=0.01)
+
+
+def test_extreme_shapes_and_bad_arrays(model):
+    shapes = [(1, 1), (2, 900, 3), (900, 1, 4)]
+    assert [p.width for p in model.predict([np.zeros(s, np.uint8) for s in shapes])] == [1, 900, 1]
+    for array in (np.zeros((9, 9, 3), np.float32), np.zeros((3, 9, 9), np.uint8)):
+        with pytest.raises(UserError, match="uint8 RGB"):
+            model.predict(array)
