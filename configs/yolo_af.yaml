@@ -12,6 +12,6 @@ data:
   augment:  # applied in this order; turn one off with --set data.augment.flip=false
     zoom: {low: 0.85, high: 1.18}
     flip: {horizontal: 0.5, vertical: 0}  # wrong for digits, text and arrows
-    color: {brightness: 0.1, contrast: 0.1, saturation: 0.1}
+    # color: {brightness: 0.2}  # for long runs, and changing light
 train:
   epochs: auto

@@ -63,8 +63,12 @@ class NmsConfig(Section):
         False
     )
     max_detections: Annotated[
-        Count, Meta(description="Most detections per image; training raises it for dense data.")
+        Count, Meta(description="Most detections per image; raised to suit crowded data.")
     ] = 300
+
+    def make_room(self, objects: int) -> None:
+        """Raise `max_detections` so that it does not bind on an image with this many objects."""
+        self.max_detections = max(self.max_detections, 2 * objects)
 
     @property
     def candidates(self) -> int:
@@ -99,6 +103,16 @@ class DataConfig(Section):
         Annotated[int, Meta(ge=32, le=8192)] | Literal["auto"],
         Meta(description="Images are resized to this longer side, in pixels."),
     ] = "auto"
+    start_size: Annotated[
+        float,
+        Meta(
+            ge=0.25, le=1, description="Training starts at this share of `size`, and grows to it."
+        ),
+    ] = 0.6
+    balance: Annotated[
+        Annotated[float, Meta(ge=1, le=1000)],
+        Meta(description="Images of rare classes are drawn up to this many times as often."),
+    ] = 3.0
     rename: Annotated[
         dict[str, str | None],
         Meta(description="Maps a labelled class to another name, or to null to leave it out."),
@@ -106,7 +120,7 @@ class DataConfig(Section):
     augment: Annotated[
         dict[str, dict[str, Any] | bool | None],
         Meta(description="Augmentations in order, by name; `false` turns one off."),
-    ] = field(default_factory=lambda: {"zoom": {}, "flip": {}, "color": {}})
+    ] = field(default_factory=lambda: {"zoom": {}, "flip": {}})
     val_share: Annotated[
         float, Meta(gt=0, lt=1, description="Share held out when there is no `val` split.")
     ] = 0.2
@@ -134,7 +148,7 @@ class TrainConfig(Section):
     ] = 0.06
     thaw: Annotated[
         Whole, Meta(description="A pretrained backbone starts to learn after this many images.")
-    ] = 1500
+    ] = 2500
     weight_decay: Annotated[Weight, Meta(description="Decay of weights, not of biases.")] = 0.02
     seed: Annotated[Whole, Meta(description="Seeds weights, batches and augmentation.")] = 0
     device: Annotated[str, Meta(description="`auto`, `cpu`, `cuda`, `cuda:1` or `mps`.")] = "auto"
@@ -166,10 +180,8 @@ class Config(Section):
 
 def bundled_configs() -> dict[str, Path]:
     """The configs that ship with detcli: inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).parent
-    folder = package.parent / "configs"
-    if not (package.parent / "pyproject.toml").exists():
-        folder = package / "configs"
+    inside = Path(__file__).parent / "configs"
+    folder = inside if inside.is_dir() else inside.parents[1] / "configs"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 

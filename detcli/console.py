@@ -34,5 +34,5 @@ class _AboveBars(logging.Handler):
 
 
 log.addHandler(_AboveBars())
-log.setLevel(logging.INFO)
+log.setLevel(log.level or logging.INFO)
 log.propagate = False

@@ -17,6 +17,7 @@ from detcli import limits
 from detcli.errors import RunError, UserError
 
 PathLike = str | os.PathLike[str]
+OUTPUT_MARK = ".detcli-output"
 
 
 @contextmanager
@@ -172,3 +173,11 @@ def numbered(folder: Path) -> Path:
             return candidate
         except FileExistsError:
             number += 1
+
+
+def make_output_folder(folder: Path) -> None:
+    """Create a folder. A new or empty one is marked, so that it is never read as part of a dataset
+    or as images to predict on, as `runs/` would be after `--data .`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not any(folder.iterdir()):
+        (folder / OUTPUT_MARK).touch()

@@ -5,8 +5,9 @@ from pathlib import Path
 import msgspec
 
 from detcli.api.options import as_overrides
-from detcli.config import Overrides, load_config
+from detcli.config import Overrides, flatten, load_config
 from detcli.console import log
+from detcli.errors import UserError
 from detcli.files import PathLike
 from detcli.inference.card import Card, find_checkpoint, read_card
 from detcli.inference.predictor import Predictor
@@ -39,7 +40,16 @@ def open_card(model: PathLike | None) -> tuple[Path, Card]:
 def adjusted(card: Card, config: PathLike | None, overrides: Overrides) -> Card:
     """The card with the user's settings. The device it was trained on is not carried over."""
     base = load_config(None, {"train.device": "auto", "train.precision": "auto"}, card.config)
-    settings = load_config(config, overrides, base)
+    settings, own = load_config(config, overrides, base), card.config.model
+    # Training fits anchors, bins and more to the data, so even its own config file may differ.
+    asked = flatten(load_config(None, overrides, base))
+    for key in sorted(key for key, value in flatten(base).items() if asked.get(key) != value):
+        if key.startswith("model.") and not key.startswith("model.nms."):
+            raise UserError(f"{key} is fixed by training. Of `model`, only `nms` can change.")
+    parts = [(m.backbone.name, m.neck["type"], m.head["type"]) for m in (settings.model, own)]
+    if parts[0] != parts[1]:
+        raise UserError(f"{config} describes another model than this one: {', '.join(parts[1])}.")
+    settings.model = msgspec.structs.replace(own, nms=settings.model.nms)
     size = card.preprocessing.size if settings.data.size == "auto" else settings.data.size
     preprocessing = msgspec.structs.replace(card.preprocessing, size=size)
     return msgspec.structs.replace(card, config=settings, preprocessing=preprocessing)

@@ -14,7 +14,7 @@ from detcli.data.prepare import scoring_table
 from detcli.data.table import Table
 from detcli.errors import UserError
 from detcli.files import PathLike
-from detcli.inference.card import RUNS, Card
+from detcli.inference.card import RUNS, Card, read_card
 from detcli.metrics.results import Results, read_results, write_results
 from detcli.metrics.scores import Metric, Score
 
@@ -67,6 +67,12 @@ def evaluate(
     measure.explain(scored.table)
     if out is True:
         out = _results_file(scored, split)
+    inputs = {*scored.table.sources, *([results] if results else [])} if out or report else set()
+    for target in filter(None, (out, report)):
+        if os.path.exists(target) and any(
+            os.path.samefile(target, f) for f in inputs if os.path.exists(f)
+        ):
+            raise UserError(f"{target} is an input. Choose another file to write to.")
     if out is not None and scored.leads:
         write_results(out, scored.results, scored.table)
         log.info(f"COCO results: {out}")
@@ -121,7 +127,10 @@ def from_file(
         raise UserError("A results file needs the truth to score against: add --data.")
     if not Path(path).is_file():
         raise UserError(f"{path}: no such results file.")
-    table = scoring_table(load_config(config, options).data, split, None, with_images=False)
+    # A run's own results cover only the images that it held out.
+    runs = [folder / "best.safetensors" for folder in Path(path).resolve().parents[:2]]
+    held_out = next((read_card(file).held_out for file in runs if file.is_file()), None)
+    table = scoring_table(load_config(config, options).data, split, held_out, with_images=False)
     return Scored(table, read_results(path, table), str(path))
 
 
@@ -134,7 +143,7 @@ def from_model(
 ) -> Scored:
     """Run a model over a split."""
     path, card, table, own_val = model_and_table(model, split, config, options)
-    card.config.model.nms.max_detections = max(card.config.model.nms.max_detections, max_dets or 0)
+    card.config.model.nms.make_room(max(table.most_boxes, (max_dets or 0) // 2))
     predictor = start(path, card)
 
     from detcli.engine.device import pick_device

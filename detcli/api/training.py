@@ -11,7 +11,7 @@ from detcli.api.options import as_overrides, data_name
 from detcli.config import Config, Overrides, find_config, flatten, load_config
 from detcli.console import log
 from detcli.data.augment import resolve_augmentations
-from detcli.data.read import locate
+from detcli.data.read import locate, read_dataset
 from detcli.engine.resume import resumed_config
 from detcli.engine.run_folder import RunFolder, State
 from detcli.errors import UserError
@@ -57,11 +57,10 @@ def train(
     )
     options = as_overrides(options, device=device, start_from=start_from)
     file = load_config(config)
-    settings = _asked_config(file, options)
     # After a worker dies, torchrun starts the same command again.
     if int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)):
         resume, overwrite = True, False
-    folder = _named_folder(config, out, resume)
+    settings, folder = _asked_config(file, options, resume), _named_folder(config, out, resume)
     state, stored = State(asked=(flatten(file), flatten(settings))), None
     if resume and folder is not None and folder.last.exists():
         state, stored = folder.read_state(), read_card(folder.last)
@@ -107,22 +106,29 @@ def train(
         )
 
 
-def folder_for_launch(
+def prepare_launch(
     config: PathLike,
-    data: PathLike | None,
+    options: Overrides,
+    device: str | None,
+    devices: int,
     out: PathLike | None,
     resume: bool,
     overwrite: bool,
-    overrides: Overrides,
 ) -> Path:
-    """The run folder for processes that are about to be started, which must all be told it."""
-    settings = _asked_config(load_config(config), as_overrides(overrides, data=data))
+    """The run folder for several processes. Mistakes are found here, once, and not by each."""
+    settings = _asked_config(load_config(config), options, resume)
     folder = _named_folder(config, out, resume)
-    if folder is None:
-        return new_folder(config, str(locate(settings.data.path)))
-    if not (resume or overwrite):
+    if folder is not None and not (resume or overwrite):
         _refuse_existing(folder)
-    return folder.path
+
+    from detcli.engine.device import pick_device
+    from detcli.engine.job import check_model
+
+    pick_device(device or settings.train.device, devices - 1)
+    if folder is None or not (resume and folder.last.exists()):
+        check_model(settings)
+        read_dataset(settings.data.path, settings.data.images, only=("val",))
+    return new_folder(config, str(locate(settings.data.path))) if folder is None else folder.path
 
 
 def new_folder(config: PathLike, data: str) -> Path:
@@ -133,11 +139,13 @@ def new_folder(config: PathLike, data: str) -> Path:
         raise UserError(f"Cannot write into {RUNS}/: {error.strerror}. Give --out.") from None
 
 
-def _asked_config(file: Config, options: Overrides) -> Config:
+def _asked_config(file: Config, options: Overrides, resume: bool) -> Config:
     """The file with the options. A run that fine-tunes a model takes that model's parts."""
     settings = load_config(None, options, file)
-    if settings.train.start_from is not None:
-        model = read_card(find_checkpoint(settings.train.start_from)).config.model
+    source = settings.train.start_from
+    # A resumed run's own config has those parts already, and the model may be gone by now.
+    if source is not None and not (resume and source == file.train.start_from):
+        model = read_card(find_checkpoint(source)).config.model
         settings = load_config(None, options, Config(model=model, data=file.data, train=file.train))
     resolve_augmentations(settings.data.augment)
     return settings

@@ -20,7 +20,7 @@ def timing_figure(cases: list[Case]) -> bytes:
             axes.loglog(*zip(*points), "o-", label=name, linewidth=3 if name == "detcli" else 1)
         axes.set_title(f"{layout}, {classes} class{'es' * (classes > 1)}")
         axes.grid(alpha=0.3)
-    grid[0, 0].legend()
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     figure.supxlabel("boxes")
     figure.supylabel("milliseconds")
     return _png(figure)

@@ -1,7 +1,9 @@
 """Other implementations of NMS. Each takes the boxes in its own form, made before it is timed."""
 
 import importlib.util
+import timeit
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cv2
@@ -91,15 +93,14 @@ def _powerboxes(
 ) -> Timed:
     import powerboxes
 
-    # It has no classes, so they are set side by side; its R-tree pays from about 1,000 boxes.
+    # It has no classes, so they are set side by side. The faster of its two methods runs.
     apart = boxes.astype(np.float64)
     if labels is not None:
         apart += labels[:, None] * (np.ptp(apart) + 1)
-    function, values = (
-        powerboxes.rtree_nms if len(boxes) >= 1000 else powerboxes.nms,
-        scores.astype(float),
-    )
-    return lambda: function(apart, values, config.iou, 0.0)
+    values = scores.astype(np.float64)
+    functions = [powerboxes.rtree_nms, powerboxes.nms][: 1 + (len(boxes) <= 10_000)]
+    calls = [partial(function, apart, values, config.iou, 0.0) for function in functions]
+    return min(calls, key=lambda call: min(timeit.repeat(call, number=1, repeat=3)))
 
 
 def _lsnms(

@@ -1,10 +1,14 @@
-"""`--devices N`: starting the same command again under torchrun."""
+"""`--devices N`: starting the same command again, once per device, under torchrun's launcher."""
 
+import logging
 import os
 import sys
 from typing import NoReturn
 
-RESTARTS = 3
+import detcli
+from detcli.errors import RunError
+
+STARTED = "DETCLI_STARTED"
 
 
 def needs_launch(devices: int) -> bool:
@@ -12,14 +16,31 @@ def needs_launch(devices: int) -> bool:
     return devices > 1 and "LOCAL_RANK" not in os.environ
 
 
+def command_start() -> float:
+    """The `time.monotonic()` at which the user's command began, or at which it was restarted."""
+    first_try = os.environ.get("TORCHELASTIC_RESTART_COUNT") == "0"
+    return float(os.environ[STARTED]) if first_try and STARTED in os.environ else detcli.IMPORTED_AT
+
+
 def launch(devices: int, *extra: str, restarts: int = 0) -> NoReturn:
-    """Become torchrun, on loopback, with this command line and `extra` options."""
-    from detcli.data.cache import usable_cores
+    """Run this command line, with `extra` options, in processes that meet on loopback."""
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.run import main as torchrun
+
+    from detcli.parallel import usable_cores
 
     os.environ.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // devices, 1)))
-    torchrun = [
-        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={devices}"),
-        *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
-        f"--max-restarts={restarts}",
-    ]
-    os.execv(sys.executable, [*torchrun, "-m", "--", "detcli", *sys.argv[1:], *extra])
+    os.environ[STARTED] = str(detcli.IMPORTED_AT)
+    logging.disable(logging.CRITICAL)  # the workers say what went wrong
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    workers = [f"--nproc-per-node={devices}", f"--max-restarts={restarts}"]
+    try:
+        torchrun([*meeting, *workers, "-m", "--", "detcli", *sys.argv[1:], *extra])
+    except ChildFailedError as error:
+        if (status := error.get_first_failure()[1].exitcode) < 0:
+            raise RunError(f"A worker was ended by signal {-status}.") from None
+        sys.exit(status)
+    except SignalException:
+        sys.exit(1)
+    sys.exit(0)

@@ -62,11 +62,16 @@ def main() -> None:
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")  # a class name may not fit the terminal's encoding
     if int(os.environ.get("RANK", 0)) and "LOCAL_RANK" in os.environ:
-        sys.stdout = open(os.devnull, "w")  # noqa: SIM115  (under torchrun, rank 0 alone prints)
+        from detcli.console import log
+
+        # Under torchrun, only rank 0 speaks.
+        log.setLevel("ERROR")
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     try:
         app(prog_name="detcli")
     except (UserError, RunError, OSError) as error:
         from detcli.console import printable
 
-        print(printable(f"{'error: ' * (not isinstance(error, RunError))}{error}"), file=sys.stderr)
+        if message := printable(str(error)):
+            print(message if isinstance(error, RunError) else f"error: {message}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

@@ -7,8 +7,10 @@ from typer import Argument, Option
 
 import detcli
 from detcli.cli import options
-from detcli.cli.launch import RESTARTS, launch, needs_launch
+from detcli.cli.launch import command_start, launch, needs_launch
 from detcli.cli.output import figure, say
+
+RESTARTS = 3
 
 
 def train(
@@ -40,9 +42,11 @@ def train(
     Example: detcli train yolo_af --data my_dataset --minutes 5
     """
     if needs_launch(devices):
-        from detcli.api.training import folder_for_launch
+        from detcli.api.options import as_overrides
+        from detcli.api.training import prepare_launch
 
-        folder = folder_for_launch(config, data, out, resume, overwrite, settings or ())
+        asked = as_overrides(settings or (), data=data, images=images, start_from=start_from)
+        folder = prepare_launch(config, asked, device, devices, out, resume, overwrite)
         launch(devices, "--out", str(folder), restarts=RESTARTS)
     run = detcli.train(
         config,
@@ -58,7 +62,7 @@ def train(
         resume=resume,
         overwrite=overwrite,
         overrides=settings or (),
-        started=detcli.IMPORTED_AT,
+        started=command_start(),
     )
     score, seconds = run.score, run.metrics["seconds"]
     say(f"val AP {figure(score.ap)}, AP50 {figure(score.ap50)}, in {seconds:.0f} s")

@@ -148,7 +148,7 @@ class Color:
     """Change brightness, contrast and saturation by up to these shares. Hues stay."""
 
     def __init__(
-        self, *, brightness: Share = 0.1, contrast: Share = 0.1, saturation: Share = 0.1
+        self, *, brightness: Share = 0.2, contrast: Share = 0.2, saturation: Share = 0.3
     ) -> None:
         self.amounts = np.array([brightness, contrast, saturation])
 

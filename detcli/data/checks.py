@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from detcli.console import log, progress
-from detcli.data.cache import in_threads
 from detcli.data.images import ImageError, read_image
 from detcli.data.pixels import CORRUPT, MISSING
 from detcli.data.split import original_name
 from detcli.data.table import Dataset, Problems, Table
 from detcli.errors import UserError
 from detcli.ops.boxes import to_xyxy
+from detcli.parallel import in_processes, in_threads
 
 TOO_SMALL = 4  # pixels on the shorter side: half a cell of the finest usual level
 COMFORTABLE = 12
@@ -127,9 +127,11 @@ def _check_repeats(dataset: Dataset) -> None:
     groups = [images]
     for key in (os.path.getsize, _start_digest, _digest):
         buckets = defaultdict(list)
-        for number, group in enumerate(groups):
-            for split, file in group:
-                buckets[number, key(file)].append((split, file))
+        members = [(number, image) for number, group in enumerate(groups) for image in group]
+        for value, (number, image) in zip(
+            in_processes(key, [file for _, (_, file) in members]), members
+        ):
+            buckets[number, value].append(image)
         groups = [group for group in buckets.values() if len(group) > 1]
     reported = set()
     for (first_split, first), *copies in groups:

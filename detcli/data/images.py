@@ -38,9 +38,12 @@ warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # damaged EXIF,
 class ImageError(UserError):
     """A file that cannot be read as an image."""
 
-    def __init__(self, path: PathLike, cause: str = "") -> None:
-        super().__init__(f"{path}: {cause}" if cause else path)
+    def __init__(self, path: PathLike, cause: str) -> None:
+        super().__init__(path, cause)  # both, so that it survives the way from another process
         self.cause = cause
+
+    def __str__(self) -> str:
+        return "{}: {}".format(*self.args)
 
 
 class Header(NamedTuple):

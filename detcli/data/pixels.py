@@ -9,6 +9,7 @@ from detcli.data.formats.builder import Labels
 from detcli.data.images import TURNS, ImageError, read_header
 from detcli.data.table import Problems, Table
 from detcli.errors import UserError
+from detcli.parallel import in_processes
 
 MISSING, CORRUPT = "missing images", "corrupt images"
 
@@ -59,16 +60,26 @@ def to_pixels(labels: Labels, problems: Problems) -> Table:
 def _read_headers(table: Table, problems: Problems) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Readable files (N,), upright sizes (N, 2) or else the stored ones, and orientations (N,)."""
     files, sizes, orientations = table.files.copy(), table.sizes.copy(), np.ones(len(table), int)
-    for row, file in enumerate(progress(table.files, desc="Opening images")):
-        if not file:
-            problems.add(MISSING, table.names[row], f"not found; named by {table.sources[row]}")
-            continue
-        try:
-            sizes[row, 0], sizes[row, 1], orientations[row] = read_header(file)
-        except ImageError as error:
-            problems.add(CORRUPT, file, error.cause)
+    rows = np.flatnonzero(files != "")
+    for name, source in zip(table.names[files == ""], table.sources[files == ""]):
+        problems.add(MISSING, name, f"not found; named by {source}")
+    headers = in_processes(_header_or_cause, files[rows].tolist())
+    for header, row in zip(
+        progress(headers, desc="Opening images", total=len(rows)), rows.tolist()
+    ):
+        if isinstance(header, str):
+            problems.add(CORRUPT, files[row], header)
             files[row] = ""
+        else:
+            sizes[row, 0], sizes[row, 1], orientations[row] = header
     return files, sizes, orientations
+
+
+def _header_or_cause(file: str) -> tuple[int, ...] | str:
+    try:
+        return tuple(read_header(file))
+    except ImageError as error:
+        return error.cause
 
 
 def _same_shape(a: np.ndarray, b: np.ndarray) -> bool:

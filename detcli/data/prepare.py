@@ -95,6 +95,8 @@ def scoring_table(
     if held_out and whole is not None and (mask := recorded(whole, held_out)).any():
         table = whole.select_images(mask if wanted == "val" else ~mask)
         log.info(f"Scoring the {len(table):,} images that the run used as {wanted}.")
+        if gone := len(held_out) - mask.sum():
+            log.warning(f"note: {gone:,} of the run's val images are gone, or have changed.")
     elif wanted in dataset.splits:
         table = dataset.splits[wanted]
     elif split is None and len(dataset.splits) == 1:

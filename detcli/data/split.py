@@ -1,7 +1,9 @@
 """A seeded validation split for a dataset that has none."""
 
 import hashlib
+import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,10 +11,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from detcli.console import progress
-from detcli.data.cache import in_threads
 from detcli.data.images import ImageError, read_image, resize
 from detcli.data.table import Table
 from detcli.errors import UserError
+from detcli.parallel import in_threads
 
 MAX_HELD_OUT = 5000  # enough for a tight score; more would only slow each validation
 ALIKE = 0.9  # correlation of thumbnails above which neighbouring files are one scene
@@ -56,12 +58,12 @@ def hold_out(table: Table, share: float) -> np.ndarray:
 
 
 def image_keys(table: Table) -> list[str]:
-    """A short hash of each image's name, by which a checkpoint records its validation images."""
-    seen: dict[str, int] = {}
-    keys = []
-    for name in table.names:
-        seen[name] = seen.get(name, 0) + 1
-        text = f"{name}\n{seen[name]}".encode(errors="replace")
+    """A hash of each image's name and file size, by which a checkpoint records its validation
+    images. The size tells `0001.jpg` from another dataset's."""
+    seen, keys = Counter[str](), []
+    for name, file in zip(table.names, table.files):
+        seen[image := f"{name}\n{os.path.getsize(file) if file else 0}"] += 1
+        text = f"{image}\n{seen[image]}".encode(errors="replace")
         keys.append(hashlib.blake2b(text, digest_size=8).hexdigest())
     return keys
 

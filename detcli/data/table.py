@@ -1,5 +1,6 @@
 """The columnar table that every reader yields, and the dataset that holds one per split."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -44,6 +45,12 @@ class Table:
         return np.searchsorted(self.image, np.arange(len(self) + 1))
 
     @cached_property
+    def paths(self) -> np.ndarray:
+        """`files` as plain bytes. Reading a Python string writes to its reference count, which
+        would make each loader process copy the memory that it lies in."""
+        return np.array([os.fsencode(file) for file in self.files])
+
+    @cached_property
     def ignored(self) -> np.ndarray:
         """(M,) boxes that are neither a hit nor a miss, and are never taught as background."""
         return self.crowd | self.difficult
@@ -57,6 +64,11 @@ class Table:
     def visible(self) -> np.ndarray:
         """(M,) boxes that have some area inside their image."""
         return (self.clipped[:, 2:] - self.clipped[:, :2]).min(1) > 0
+
+    @property
+    def most_boxes(self) -> int:
+        """The boxes of the most crowded image."""
+        return int(np.diff(self.starts).max())
 
     def rows(self, image: int) -> slice:
         """The boxes of one image."""

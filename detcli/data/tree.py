@@ -10,6 +10,7 @@ from pathlib import Path
 from detcli import limits
 from detcli.data.images import SUFFIXES
 from detcli.errors import UserError
+from detcli.files import OUTPUT_MARK
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval", "trainset"), "train"),
@@ -28,8 +29,9 @@ def split_named(text: str) -> str | None:
 
 
 def walk(folder: str, enter: Callable[[str], object] = bool) -> Iterator[str]:
-    """The files under `folder` in sorted order, less hidden ones, with forward slashes.
+    """The files under `folder` in sorted order, with forward slashes.
 
+    Hidden files and detcli's own output folders are left out.
     `enter` picks the top-level folders to go into.
     """
 
@@ -42,6 +44,8 @@ def walk(folder: str, enter: Callable[[str], object] = bool) -> Iterator[str]:
             entries = sorted((entry.name, entry.is_dir()) for entry in os.scandir(path))
         except OSError as error:
             raise UserError(f"{path}: {error.strerror}.") from None
+        if parents and (OUTPUT_MARK, False) in entries:
+            return
         for name, is_folder in entries:
             if name.startswith(".") or name in ("__MACOSX", "lost+found"):
                 continue
@@ -116,10 +120,11 @@ class Tree:
         if found := sorted(_images_in(inside)):
             return found
         # Only `annotations/` is known to be part of its parent; other folders may be strangers.
-        own = _LABEL_FOLDER.fullmatch(name_of(self.root))
-        usual = _holds_images if own else lambda name: name.lower() in ("images", "jpegimages")
-        parent = folder_of(self.root) or "/"
-        return [f for f in _images_in(walk(parent, usual)) if own or folder_of(f) != parent]
+        parent = folder_of(self.root)
+        if _LABEL_FOLDER.fullmatch(name_of(self.root)):
+            return _images_in(walk(parent or "/", _holds_images))
+        beside = filter(os.path.isdir, (f"{parent}/images", f"{parent}/JPEGImages"))
+        return _images_in(file for folder in beside for file in walk(folder))
 
     @cached_property
     def _images_by_stem(self) -> dict[str, list[str]]:

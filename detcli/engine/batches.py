@@ -1,6 +1,7 @@
 """Training batches. Each is a function of the seed and its place in the run, and of nothing else,
 so a resumed run and any number of loader processes see the same ones."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -9,10 +10,12 @@ import numpy as np
 from torch.utils.data import DataLoader, Dataset
 
 from detcli.config import DataConfig
-from detcli.data.augment import Context, Sample, build_augmentations, placed
+from detcli.data.augment import Context, Sample, build_augmentations, placed, scaled
 from detcli.data.cache import ImageCache
+from detcli.data.table import Table
 from detcli.engine.group import Group
 from detcli.engine.interrupts import leave_job_signals
+from detcli.engine.schedule import size_factor
 from detcli.inference.preprocess import Preprocessing
 from detcli.models.batch import Batch
 
@@ -24,6 +27,7 @@ class Order(NamedTuple):
     rows: list[int]
     canvas: tuple[int, int]
     progress: float
+    scale: float  # of the training size
 
 
 class Batches(Dataset[Batch]):
@@ -40,17 +44,21 @@ class Batches(Dataset[Batch]):
     ) -> None:
         self.images, self.preprocessing, self.seed, self.group = images, preprocessing, seed, group
         self.augmentations = build_augmentations(config.augment)
-        table = images.table
+        table, self.start_size = images.table, config.start_size
         self.shapes = np.ceil(table.sizes * images.size / table.sizes.max(1, keepdims=True) - 0.5)
+        self.weights = repeat_factors(table, config.balance)
         self.per_step = size * group.size
         self.steps = -(-len(table) // self.per_step)  # per epoch
         # Worked out here, so that loader processes share these arrays and do not each make them.
-        _ = table.clipped, table.visible, table.ignored, table.starts
+        _ = table.clipped, table.paths, table.ignored, table.starts
 
     def plan(self, epoch: int) -> np.ndarray:
-        """(steps, images per step): an epoch's rows. A few repeat, to fill the last batch."""
+        """(steps, images per step): an epoch's rows, each as often as its weight asks."""
         rng, count = np.random.default_rng((self.seed, epoch)), len(self.shapes)
-        rows = np.resize(rng.permutation(count), self.steps * self.per_step)
+        # Even steps along the summed weights: with equal weights, no image is left out.
+        shuffled, draws = rng.permutation(count), self.steps * self.per_step
+        ends = np.cumsum(self.weights[shuffled])
+        rows = shuffled[np.searchsorted(ends, (np.arange(draws) + rng.random()) * ends[-1] / draws)]
         # The jitter mixes neighbouring shapes, so that the same images do not always meet.
         aspect = np.log(self.shapes[rows].clip(1)) @ [1, -1] + rng.uniform(0, 0.1, len(rows))
         return rng.permutation(rows[np.argsort(aspect)].reshape(self.steps, -1))
@@ -61,11 +69,15 @@ class Batches(Dataset[Batch]):
         """This rank's share of each step from a place in the run onwards, without end."""
         while True:
             for index, rows in enumerate(self.plan(epoch)[position:], start=position):
+                done = progress(epoch * self.steps + index)
+                scale = size_factor(self.start_size, done)
                 # Batch norm needs more than one cell on the coarsest map.
-                width, height = self.shapes[rows].max(0).clip(64).astype(int).tolist()
+                width, height = (
+                    (self.shapes[rows].max(0) * scale).clip(64).round().astype(int).tolist()
+                )
                 own = rows[self.group.rank :: self.group.size].tolist()
                 canvas = self.preprocessing.canvas(width, height)
-                yield Order(epoch, own, canvas, progress(epoch * self.steps + index))
+                yield Order(epoch, own, canvas, done, scale)
             epoch, position = epoch + 1, 0
 
     def load(self, orders: Iterator[Order], workers: int, pin: bool) -> Iterator[Batch]:
@@ -73,8 +85,16 @@ class Batches(Dataset[Batch]):
         cv2.setNumThreads(1)  # its threads would only fight the model's
         if not workers:
             return map(self.__getitem__, orders)
-        options = {"num_workers": workers, "pin_memory": pin, "worker_init_fn": leave_job_signals}
-        return iter(DataLoader(self, None, sampler=orders, **options))  # type: ignore[arg-type]
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=orders,
+            num_workers=workers,
+            pin_memory=pin,
+            worker_init_fn=leave_job_signals,
+            multiprocessing_context="fork" if sys.platform == "linux" else None,  # shares memory
+        )
+        return iter(loader)
 
     def __getitem__(self, order: Order) -> Batch:
         return Batch.of([self.augmented(row, order) for row in order.rows])
@@ -84,9 +104,12 @@ class Batches(Dataset[Batch]):
         rng = np.random.default_rng((self.seed, order.epoch, row, 1))
 
         def other() -> Sample:
-            return self.sample(int(rng.integers(len(self.shapes))))
+            return scaled(
+                self.sample(int(rng.integers(len(self.shapes)))), order.scale, order.scale
+            )
 
-        sample, context = self.sample(row), Context(rng, order.canvas, order.progress, other)
+        sample = scaled(self.sample(row), order.scale, order.scale)
+        context = Context(rng, order.canvas, order.progress, other)
         for augment in self.augmentations:
             sample = augment(sample, context)
         return placed(sample, order.canvas)
@@ -99,3 +122,16 @@ class Batches(Dataset[Batch]):
         boxes = (table.clipped[rows] * scale).astype(np.float32)
         keep = (boxes[:, 2:] - boxes[:, :2]).min(1) > 0.01
         return Sample(pixels, boxes[keep], table.label[rows][keep], table.ignored[rows][keep])
+
+
+def repeat_factors(table: Table, most: float) -> np.ndarray:
+    """(N,) weights: the root of how much rarer an image's rarest class is than the commonest
+    (after Gupta et al., "LVIS"), up to `most`."""
+    classes = len(table.classes)
+    image, label = np.divmod(
+        np.unique((table.image * classes + table.label)[~table.ignored]), classes
+    )
+    images_of = np.bincount(label)
+    weights = np.ones(len(table))
+    np.maximum.at(weights, image, np.sqrt(images_of.max() / images_of[label]))
+    return weights.clip(max=most)

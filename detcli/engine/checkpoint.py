@@ -50,10 +50,7 @@ def load_detector(path: Path, card: Card) -> Detector:
         detector.load_state_dict(read_tensors(path))
     except RuntimeError as error:
         cause = str(error).split("\n")[1].strip()[:200]
-        raise UserError(
-            f"{path}: the weights do not fit the config's model ({cause}). "
-            "Of `model`, only `nms` can change after training."
-        ) from None
+        raise UserError(f"{path}: the weights do not fit its own config: {cause}") from None
     detector.origin = card.pretrained
     return detector.eval()
 

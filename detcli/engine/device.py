@@ -5,9 +5,9 @@ import platform
 
 import torch
 
-from detcli.data.cache import usable_cores
 from detcli.errors import UserError
 from detcli.models.detector import Detector
+from detcli.parallel import usable_cores
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -46,6 +46,7 @@ def place(detector: Detector, device: torch.device, precision: str) -> Detector:
     """Move a detector to its device, in the memory layout and precision that run fastest there."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
+        torch.backends.cudnn.deterministic = True
     if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
         # By default each large tensor is mapped and zeroed afresh, which costs a fifth of a step.
         mallopt = ctypes.CDLL(None).mallopt

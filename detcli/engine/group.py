@@ -1,6 +1,5 @@
 """The processes that share a job under `torchrun`. Alone, every method is a no-op."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,6 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from detcli.console import log
 from detcli.errors import RunError, UserError
 
 Value = TypeVar("Value")
@@ -93,8 +91,6 @@ def joined(device: torch.device) -> Iterator[Group]:
     if group.size == 1 or dist.is_initialized():
         yield group
         return
-    if not group.leads:
-        log.setLevel(logging.ERROR)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     patience = timedelta(hours=1)

@@ -17,6 +17,7 @@ from detcli.engine.batches import Batches
 from detcli.engine.checkpoint import TRAINING, carry_over, load_detector, read_tensors
 from detcli.engine.device import automatic_batch, place
 from detcli.engine.group import Group
+from detcli.engine.kernels import compile_kernels
 from detcli.engine.learner import Learner
 from detcli.engine.run_folder import RunFolder, State
 from detcli.engine.schedule import automatic_epochs
@@ -29,7 +30,6 @@ from detcli.metrics.results import Results, write_results
 from detcli.metrics.scores import Metric, Score
 from detcli.models.build import build_detector, fit_model, resolve_model
 from detcli.models.detector import Detector
-from detcli.ops import nms
 from detcli.report.draw import write_sheet
 from detcli.report.page import write_report
 
@@ -56,6 +56,7 @@ def settle_config(config: Config, data: TrainingData, device: torch.device) -> N
     config.data.augment = resolve_augmentations(config.data.augment)
     config.model = resolve_model(config.model)
     fit_model(config.model, table, data.train.size)
+    config.model.nms.make_room(max(table.most_boxes, data.val.table.most_boxes))
     if train.batch == "auto":
         train.batch = automatic_batch(device, len(table))
     if train.epochs == "auto" and train.minutes is None:
@@ -119,7 +120,9 @@ def run_training(
 ) -> Run:
     """Train from `state` to the end, and write the run folder."""
     config, size = card.config, int(card.config.train.batch)
-    learner = Learner(place(detector, device, config.train.precision), config.train, size, group)
+    learner = Learner(
+        place(detector, device, config.train.precision), config.train, size, group, data.train.size
+    )
     if state.step:
         learner.restore(read_tensors(folder.last), read_tensors(folder.last, TRAINING))
     batches = Batches(data.train, config.data, card.preprocessing, size, config.train.seed, group)
@@ -128,7 +131,7 @@ def run_training(
     if config.train.tensorboard and group.leads:
         callbacks = [*callbacks, _tensorboard(folder)]
     if config.train.minutes is not None:
-        _compile_kernels(data)
+        compile_kernels()  # on a new install, a timed run must not meet this at its very end
     trainer = Trainer(learner, batches, data.val, card, folder, state, group, started, callbacks)
     trainer.fit()
     results = trainer.best_results
@@ -150,15 +153,6 @@ def _announce(
         f"size {data.train.size}, batch {batches.per_step}, into {folder.path}"
     )
     Metric().explain(data.val.table)
-
-
-def _compile_kernels(data: TrainingData) -> None:
-    """On a new install this takes seconds, which a timed run must not meet at its very end."""
-    from detcli.metrics.analysis import analyse
-
-    for count in (1, 1000):
-        nms(np.zeros((count, 4), np.float32), np.zeros(count, np.float32))
-    analyse(data.val.table, Results.join([])).lost_ap()
 
 
 def _tensorboard(folder: RunFolder) -> Callback:

@@ -25,8 +25,10 @@ THAW_STEPS = 100  # over which the pretrained layers reach their rate
 class Learner:
     """Trains `model`, and keeps `average`, the moving average of its weights that is validated."""
 
-    def __init__(self, model: Detector, config: TrainConfig, batch: int, group: Group) -> None:
-        self.model, self.group = model.train(), group
+    def __init__(
+        self, model: Detector, config: TrainConfig, batch: int, group: Group, size: int = 0
+    ) -> None:
+        self.model, self.group, self.size = model.train(), group, size
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
         self.thaw_step = config.thaw // (batch * group.size)
         self.at_once = batch  # images per forward pass; halved when memory runs out
@@ -53,7 +55,7 @@ class Learner:
         self.model.hold_pretrained(thawed <= 0)
         losses = self._gradients(batch)
         self.scaler.unscale_(self.optimiser)
-        norm = nn.utils.clip_grad_norm_(self.trained.values(), MAX_GRADIENT_NORM, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self.trained.values(), MAX_GRADIENT_NORM)
         *values, norm_value = torch.stack([*losses.values(), norm]).tolist()  # the step's one wait
         if sound := math.isfinite(norm_value):
             for group in self.optimiser.param_groups:
@@ -61,9 +63,8 @@ class Learner:
             self.scaler.step(self.optimiser)
             # The average spans about the last tenth of the steps so far, and at most 5,000.
             torch._foreach_lerp_(self._moving[1], self._moving[0], max(9 / (number + 9), 2e-4))
-        else:  # the forward pass may have spoilt the normalisation statistics
-            for buffer, saved in zip(self.model.buffers(), self.average.buffers()):
-                buffer.copy_(saved)
+        else:
+            self._restore_statistics()
         self.scaler.update()
         return dict(zip(losses, values)) if sound else None
 
@@ -108,10 +109,20 @@ class Learner:
             for (pretrained, decays), members in groups.items()
         ]
 
+    def _restore_statistics(self) -> None:
+        """Undo what a pass may have done to the batch norms."""
+        for buffer, saved in zip(self.model.buffers(), self.average.buffers()):
+            buffer.copy_(saved)
+
     def _distribute(self, batch: Batch) -> None:
-        """Ranks cannot retry a pass once they are in step, so each first tries one alone."""
-        self._gradients(batch)
-        self.at_once = int(-self.group.highest(-self.at_once)[0])
+        """Ranks cannot retry a pass once they are in step, so each first tries the largest."""
+        if self.model.device.type == "cuda":
+            side = self.size + -self.size % self.model.multiple
+            self._gradients(
+                replace(batch, images=batch.images.new_zeros(len(batch.images), side, side, 3))
+            )
+            self._restore_statistics()
+            self.at_once = int(-self.group.highest(-self.at_once)[0])
         self.network = DistributedDataParallel(
             self.model, find_unused_parameters=self.thaw_step > 0
         )

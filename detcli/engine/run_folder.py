@@ -11,7 +11,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from detcli.errors import UserError
-from detcli.files import write_file
+from detcli.files import make_output_folder, write_file
 from detcli.inference.card import read_metadata
 
 Record = dict[str, float | None]  # one epoch's row of history.csv
@@ -57,7 +57,7 @@ class RunFolder:
         """Keep other runs out. The system drops the lock when the process dies."""
         lock = FileLock(self.path / ".lock", timeout=0)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            make_output_folder(self.path)
             lock.acquire()
         except Timeout:
             raise UserError(

@@ -6,6 +6,7 @@ from detcli.config import TrainConfig
 
 WARM_SHARE, WARM_STEPS = 0.04, 500  # the warm-up ends at whichever comes first
 FLAT_UNTIL, FINAL_RATE = 0.5, 0.02
+GROW_AT = (0.3, 0.6)
 
 
 def rate_factor(step: int, progress: float) -> float:
@@ -13,6 +14,14 @@ def rate_factor(step: int, progress: float) -> float:
     warmth = min(max((step + 1) / WARM_STEPS, progress / WARM_SHARE), 1)
     decay = max(progress - FLAT_UNTIL, 0) / (1 - FLAT_UNTIL)
     return warmth * (FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * decay)) / 2)
+
+
+def size_factor(start: float, progress: float) -> float:
+    """The share of the image size. Small images teach the easy part at a fraction of the cost.
+
+    It grows in two steps, because each new shape makes the device plan its convolutions again.
+    """
+    return start + (1 - start) * sum(progress >= at for at in GROW_AT) / len(GROW_AT)
 
 
 def peak_rate(config: TrainConfig, images_per_step: int) -> float:

@@ -29,8 +29,8 @@ from detcli.models.batch import Batch
 
 Callback = Callable[[Record], object]  # gets each epoch's record; returning True ends the run
 MAX_SKIPPED = 20
-VALIDATION_SHARE = 0.04  # of a timed run, not counting its last validation
-FINISH_SECONDS, FINISH_PER_IMAGE = 3.0, 0.004  # scoring, the report and leaving Python
+VALIDATION_SHARE = 0.025  # of a timed run, not counting its last validation
+FINISH_SECONDS, FINISH_PER_IMAGE = 2.5, 0.004  # scoring, the report and leaving Python
 
 
 @dataclass
@@ -74,7 +74,7 @@ class Trainer:
                 elif stop or overdue:
                     self._save_last()
                 if stop and state.progress < 1:
-                    raise RunError(f"Stopped and saved. To go on: {resume_command(self.folder)}")
+                    raise RunError(self._way_on() if self.group.leads else "")
                 bar.set_description_str(self._status(), refresh=False)
                 bar.update(state.progress - bar.n)
 
@@ -201,9 +201,16 @@ class Trainer:
         speed = state.step * self.batches.per_step / state.loop_seconds
         return f"{epoch}  {speed:.0f} images/s  {duration(left if state.progress < 1 else 0)} left"
 
-
-def resume_command(folder: RunFolder) -> str:
-    """The command line that takes a run up again."""
-    return shlex.join(
-        ["detcli", "train", str(folder.config), "--resume", "--out", str(folder.path)]
-    )
+    def _way_on(self) -> str:
+        words = [
+            "detcli",
+            "train",
+            str(self.folder.config),
+            "--resume",
+            "--out",
+            str(self.folder.path),
+        ]
+        if self.group.size > self.group.local_size:
+            return "Stopped and saved. To go on, start the same command with --resume."
+        words += ["--devices", str(self.group.size)] * (self.group.size > 1)
+        return f"Stopped and saved. To go on: {shlex.join(words)}"

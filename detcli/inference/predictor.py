@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from detcli.console import progress
-from detcli.data.cache import ImageCache, in_threads
+from detcli.data.cache import ImageCache
 from detcli.data.classes import model_to_table
 from detcli.data.images import ImageError, fitted_size, read_image, resize
 from detcli.errors import UserError
@@ -17,6 +17,7 @@ from detcli.inference.card import Card
 from detcli.inference.sources import Source, expand
 from detcli.metrics.results import Results
 from detcli.ops.boxes import clip_boxes, to_xywh
+from detcli.parallel import in_threads
 
 EVAL_SCORE = 0.001
 Resized = tuple[np.ndarray, tuple[int, int]]  # pixels at the model's size, and the image's own size

@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 from numba import njit
 
-from detcli.data.cache import in_threads
 from detcli.data.table import Table
 from detcli.metrics.results import Results
+from detcli.parallel import in_threads
 
 ANY_SIZE = ((-np.inf, np.inf),)
 kernel = njit(cache=True, nogil=True, error_model="numpy")

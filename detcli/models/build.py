@@ -4,7 +4,6 @@ from itertools import pairwise
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from detcli.config import ModelConfig
 from detcli.console import log
@@ -49,10 +48,8 @@ def fit_model(config: ModelConfig, table: Table, size: int) -> None:
     head, levels = config.head, config.neck["levels"]
     if "bins" in head:  # the coarsest level must reach from the centre to the frame
         head["bins"] = max(head["bins"], -(-size // (2 * levels[-1])) + 2)
-    room = 2 * int(np.diff(table.starts).max())
-    config.nms.max_detections = max(config.nms.max_detections, room)
     for key in head.keys() & {"queries", "proposals"}:
-        head[key] = max(head[key], min(room, 2000))
+        head[key] = max(head[key], min(2 * table.most_boxes, 2000))
     if head.get("anchors") == "auto":
         keep = table.visible & ~table.ignored
         sizes = (

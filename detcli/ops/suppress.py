@@ -1,5 +1,6 @@
 """Non-maximum suppression, for arrays and tensors. Boxes are (N, 4) `xyxy`."""
 
+import sys
 from typing import Any, Literal
 
 import numpy as np
@@ -129,4 +130,4 @@ def _like(array: np.ndarray, boxes: Any) -> Any:
     """The array as a tensor on the device of `boxes`, if that is a tensor."""
     if not hasattr(boxes, "detach"):
         return array
-    return boxes.new_empty(0).__array_wrap__(array).to(boxes.device)
+    return sys.modules["torch"].from_numpy(array).to(boxes.device)

@@ -8,7 +8,7 @@ import numpy as np
 from detcli.data.images import encode_image, read_image
 from detcli.data.table import Id, default_ids
 from detcli.errors import UserError
-from detcli.files import write_file
+from detcli.files import make_output_folder, write_file
 from detcli.inference.card import Card
 from detcli.inference.predictor import Prediction
 from detcli.ops.boxes import to_xywh
@@ -23,7 +23,7 @@ class PredictionFolder:
         self.category_ids = card.category_ids
         self.image_ids: dict[str, Id] = dict(zip(files, default_ids(files).tolist()))
         try:
-            path.mkdir(parents=True, exist_ok=True)
+            make_output_folder(path)
             self.taken = {entry.name.lower() for entry in path.iterdir()}
             self.results = self._free("results", ".json")
             self._file = self.results.open("xb")

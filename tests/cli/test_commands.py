@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+import detcli
+from tests.models.parts import TINY
 from tests.samples import coco_json, picture, write
 
 COMMANDS = "train,eval,predict,compare,nms-bench,info,configs,data check,data convert".split(",")  # noqa: SIM905
@@ -43,6 +46,35 @@ def test_eval_gives_the_runs_own_score_by_every_road(cli, smoke_run):
         )
     assert "stats" not in cli("eval", *options[:4], "--metric", "ap50", "--json").json
     assert "triangle" in cli("eval", *options).out
+
+
+def test_only_nms_changes_after_training(cli, tiny_data):
+    tiny = [word for setting in TINY for word in ("--set", setting)]
+    cli("train", "yolov3", "--data", tiny_data, "--epochs", 1, *tiny)
+    write(Path("mine.yaml"), "model: {head: {anchors: auto}, nms: {iou: 0.3}}")
+    model = detcli.load(config="mine.yaml").card.config.model
+    assert (len(model.head["anchors"]), model.nms.iou) == (9, 0.3)
+    assert "fixed by training" in cli("eval", "--set", "model.head.anchors=auto").err
+    assert "another model" in cli("eval", "--config", "fcos").err
+
+
+def test_outputs_inside_a_dataset_are_not_read_as_data(cli, tiny_data):
+    cli("data", "convert", tiny_data, "--to", "voc", "--out", "voc")
+    os.chdir("voc")
+    before = cli("data", "check", ".", "--json").json
+    cli("train", "smoke", "--data", ".", "--epochs", 1)
+    assert [len(cli("predict", ".", "--json").json) for _ in range(2)] == [17, 17]
+    assert cli("data", "check", ".", "--json").json == before
+
+
+def test_a_held_out_split_is_reused_for_the_model_and_for_its_results(cli, smoke_run, tiny_data):
+    data = tiny_data / "annotations/instances_train.json"
+    run = detcli.train("smoke", data=data, epochs=1, start_from=smoke_run.folder)
+    assert run.score.ap > 0.1 and len((run.folder / "val_images.txt").read_text().splitlines()) < 5
+    assert cli("eval", "--json").json["ap"] == pytest.approx(run.score.ap, abs=1e-6)
+    from_file = ("eval", "--results", run.folder / "results.json", "--data", data)
+    assert cli(*from_file, "--json").json["ap"] == pytest.approx(run.score.ap, abs=1e-6)
+    assert "is an input" in cli(*from_file, "--out", data).err
 
 
 def test_results_carry_the_datasets_own_ids(cli, smoke_run, tmp_path):

@@ -94,6 +94,9 @@ def test_scoring_reuses_a_recorded_split_after_images_are_added(tmp_path):
     table = scoring_table(config, None, data.held_out, with_images=True)
     assert table.names.tolist() == data.val.table.names.tolist()
     assert len(table) == 2
+    for n in range(10):
+        labelled(tmp_path / f"{n}.jpg", CAT, size=(200, 100))  # other pictures of the same names
+    assert len(scoring_table(config, None, data.held_out, with_images=True)) == 20
 
 
 def test_classes_match_by_name(tmp_path):

@@ -133,6 +133,15 @@ def test_an_image_does_not_borrow_a_namesakes_labels(tmp_path):
     assert boxes_of(tmp_path, "val") == []
 
 
+def test_many_files_are_read_in_processes_to_the_same_result(tmp_path, monkeypatch):
+    monkeypatch.setattr("detcli.parallel.MANY", 1)
+    write(dataset(tmp_path) / "images/train/b.jpg", "not an image")
+    assert boxes_of(tmp_path) == [BOX]
+    assert "corrupt images" in kinds(read_dataset(tmp_path))
+    with pytest.raises(UserError, match="line 1"):
+        read_dataset(dataset(tmp_path, "0 1"))
+
+
 def test_darknet_lists_give_the_splits(tmp_path):
     for name, listing in (("a", "train"), ("b", "valid")):
         picture(tmp_path / f"obj/{name}.jpg")

@@ -170,7 +170,7 @@ def test_a_format_1_run_opens_whole():
     for name in ("best.safetensors", "last.safetensors"):
         model = detcli.load(FIXTURE / name, device="cpu", overrides=["train.precision=fp32"])
         assert model.classes == expected["classes"]
-        (found,) = model.predict(FIXTURE / "image.png", score=0)
+        (found,) = model.predict(FIXTURE / "data/val/val_001.jpg", score=0)
         assert found.labels[:5] == expected[name]["labels"]
         assert np.allclose(found.boxes[:5], expected[name]["boxes"], atol=0.01)
         assert np.allclose(found.scores[:5], expected[name]["scores"], atol=1e-4)
@@ -178,10 +178,9 @@ def test_a_format_1_run_opens_whole():
 
 def test_a_format_1_run_resumes():
     shutil.copytree(FIXTURE, "run")
-    done = RunFolder(Path("run")).read_state().step // 50
-    assert (
-        detcli.train("run/config.yaml", resume=True, epochs=done + 1).metrics["epochs"] == done + 1
-    )
+    run = detcli.train("run/config.yaml", resume=True, data="run/data", epochs=61, device="cpu")
+    assert run.metrics["epochs"] == 61
+    assert run.score.ap50 > 0.3
 
 
 def test_a_newer_format_is_refused():

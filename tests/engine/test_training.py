@@ -9,8 +9,9 @@ import detcli
 from detcli.config import load_config
 from detcli.data.demo import write_demo_split
 from detcli.data.prepare import training_data
+from detcli.data.read import read_dataset
 from detcli.engine import device
-from detcli.engine.batches import Batches
+from detcli.engine.batches import Batches, repeat_factors
 from detcli.engine.checkpoint import carry_over, read_tensors
 from detcli.engine.group import Group
 from detcli.engine.learner import Learner
@@ -19,6 +20,7 @@ from detcli.errors import UserError
 from detcli.inference.card import Origin
 from detcli.inference.preprocess import Preprocessing
 from tests.models.parts import FAMILIES, TINY, batch_of, detector
+from tests.samples import coco_json, write
 
 
 def test_the_smoke_config_learns_and_writes_the_run_folder(smoke_run):
@@ -37,22 +39,34 @@ def test_the_smoke_config_learns_and_writes_the_run_folder(smoke_run):
 def test_every_config_overfits_a_few_images(tmp_path, config):
     for split in ("train", "val"):
         write_demo_split(tmp_path, split, 2, seed=3)
-    options = [*TINY, "data.augment={zoom: false, flip: false, color: false}", "train.batch=2"]
+    options = [
+        *TINY,
+        "data.augment={zoom: false, flip: false}",
+        "data.start_size=1",
+        "train.batch=2",
+    ]
     stop = [lambda record: record["ap50"] > 0.8]
     run = detcli.train(
         config, data=tmp_path, size=160, epochs=300, overrides=options, callbacks=stop
     )
-    assert run.score.ap50 > 0.8
+    assert run.metrics["epochs"] < 300  # the callback ended it
 
 
 def test_batches_hold_each_image_and_one_shape(tiny_data):
-    config = load_config("yolo_af", [f"data.path={tiny_data}"]).data
+    config = load_config("yolo_af", [f"data.path={tiny_data}", "data.balance=1"]).data
     images = training_data(config).train
     batches = Batches(images, config, Preprocessing(256), 2, 0, Group())
     plan = batches.plan(0)
     assert set(plan.ravel()) == set(range(12))
     assert sum(len({tuple(size) for size in images.table.sizes[rows]}) > 1 for rows in plan) <= 1
     assert not np.array_equal(plan, batches.plan(1))
+
+
+def test_rare_classes_are_drawn_more_often(tmp_path):
+    boxes = [(n, 1 + (n == 1), (1, 1, 9, 9)) for n in range(1, 6)]
+    table = read_dataset(write(tmp_path / "a.json", coco_json(boxes, 6, "ab"))).splits["train"]
+    assert repeat_factors(table, 3).tolist() == [2, 1, 1, 1, 1, 1]
+    assert repeat_factors(table, 1.5)[0] == 1.5
 
 
 def test_workers_and_the_cache_do_not_change_the_weights(tiny_data):

@@ -65,7 +65,8 @@ def find(tree: Tree) -> list[str]:
         if not (is_list or "shapes" in seen) and (named or len(seen - {"caption"}) > 1):
             found.append(file)
     # COCO's own download holds captions and keypoints of the same images too.
-    return [file for file in found if name_of(file).startswith("instances")] or found
+    others = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+    return [file for file in found if not name_of(file).startswith(others)] or found
 
 
 def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:

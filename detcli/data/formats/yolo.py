@@ -1,17 +1,19 @@
 """YOLO: one text file per image, rows of `class cx cy w h` as shares of the image."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import yaml
 
 from detcli.data.formats import yolo_layout
-from detcli.data.formats.builder import Box, Builder, Labels, bounding_box, note_unlabelled, number
+from detcli.data.formats.builder import Builder, Labels, bounding_box, note_unlabelled, number
 from detcli.data.table import Problems, Table
 from detcli.data.tree import Tree, name_of, stem_of
 from detcli.errors import UserError
 from detcli.files import read_text
+from detcli.parallel import in_processes
 
 NAME = "yolo"
 KEEPS: set[str] = set()
@@ -24,40 +26,41 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
     """Read each listed image's label file."""
     layout = yolo_layout.read(tree, files, problems)
     builder = Builder(layout.tree, problems, layout.classes)
-    highest = -1
-    for name, file, source, split in layout.images:
+    read_file = partial(
+        _read_file, count=len(layout.classes) or MAX_CLASSES, keypoints=layout.keypoints
+    )
+    parsed = in_processes(read_file, [source for _, _, source, _ in layout.images])
+    for (rows, extra), (name, file, source, split) in zip(parsed, layout.images):
         image = builder.add_image(name_of(file) or name, source or file or name, split, file=file)
-        if not source:
-            if file:
-                note_unlabelled(problems, file)
-            continue
-        for line, text in enumerate(read_text(source).splitlines(), start=1):
-            if row := _read_row(text, source, line, layout, problems):
-                builder.boxes.append((image, row[0], *row[1], 0, 0))
-                highest = max(highest, row[0])
-    if not layout.classes and highest >= 0:
+        builder.boxes += [(image, *row, 0, 0) for row in rows]
+        if file and not source:
+            note_unlabelled(problems, file)
+        if extra:
+            problems.add("extra column", source, "a row's sixth value was left out")
+    if not layout.classes and builder.boxes:
+        highest = int(max(box[1] for box in builder.boxes))
         problems.add("no class names", tree.root, "no data.yaml or classes.txt; named by number")
         builder.declared = [str(index) for index in range(highest + 1)]
         builder.index = {name: index for index, name in enumerate(builder.declared)}
     return builder.finish(normalised=True, first_id=0)
 
 
-def _read_row(
-    text: str, source: str, line: int, layout: yolo_layout.Layout, problems: Problems
-) -> tuple[int, Box] | None:
-    """A row's class index and `xyxy` box, or None for a blank row or a comment."""
-    try:
-        row = list(map(float, text.split()))
-    except ValueError:
-        row = _unusual_row(text, f"{source}, line {line}")
-    if not row:
-        return None
+def _read_file(source: str, count: int, keypoints: bool) -> tuple[list[tuple[float, ...]], bool]:
+    """Each row's class index and `xyxy` box, and whether any row had a score after its box."""
+    rows, extra = [], False
+    for line, text in enumerate(read_text(source).splitlines() if source else (), start=1):
+        try:
+            row = list(map(float, text.split()))
+        except ValueError:
+            row = _unusual_row(text, f"{source}, line {line}")
+        if row:
+            extra |= len(row) == 6
+            rows.append(_box(row[:5] if keypoints or len(row) == 6 else row, count, source, line))
+    return rows, extra
+
+
+def _box(row: list[float], count: int, source: str, line: int) -> tuple[float, ...]:
     label, values = row[0], row[1:]
-    if len(values) == 5:
-        problems.add("extra column", source, f"line {line}: a sixth value was left out")
-    if len(values) == 5 or (layout.keypoints and len(values) > 4):
-        values = values[:4]
-    count = len(layout.classes) or MAX_CLASSES
     if len(values) < 4 or len(values) % 2:
         cause = f"has {len(row)} values; expected 'class cx cy w h', or a class and a polygon"
     elif not (math.isfinite(sum(row)) and min(values) >= -1 and max(values) <= 2):
@@ -65,10 +68,10 @@ def _read_row(
     elif not (0 <= label < count and label.is_integer()):
         cause = f"has the class {label:g}, but the class names are numbered 0 to {count - 1}"
     elif len(values) > 4:
-        return int(label), bounding_box(values[0::2], values[1::2])
+        return label, *bounding_box(values[0::2], values[1::2])
     else:
         x, y, width, height = values
-        return int(label), (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+        return label, x - width / 2, y - height / 2, x + width / 2, y + height / 2
     raise UserError(f"{source}, line {line}: the row {cause}.")
 
 

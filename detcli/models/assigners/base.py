@@ -45,7 +45,7 @@ def inside_or_nearest(output: DenseOutput, objects: Objects, prior: Tensor) -> T
 
 
 def top(values: Tensor, allowed: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The columns (G, count) of each row's highest allowed values, and which of them are allowed."""
+    """The columns (G, count) of each row's highest allowed values, and which are allowed."""
     columns = values.masked_fill(~allowed, -torch.inf).topk(min(count, values.shape[1])).indices
     return columns, allowed.gather(1, columns)
 
@@ -53,7 +53,7 @@ def top(values: Tensor, allowed: Tensor, count: int) -> tuple[Tensor, Tensor]:
 def settle(
     output: DenseOutput, objects: Objects, prior: Tensor, wanted: Tensor, claim: Tensor
 ) -> Tensor:
-    """(G, K) `wanted`, with each prior left only to the object that has the highest `claim`."""
+    """(G, K) `wanted`, with each prior left to the object that has the highest `claim`."""
     slots = (objects.image[:, None] * len(output.priors) + prior).flatten()
     size = output.logits.shape[0] * len(output.priors)
     wanted = wanted.flatten()

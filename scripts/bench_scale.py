@@ -1,0 +1,52 @@
+"""Training on 100,000 generated images and predicting on 10,000: start-up time and memory."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from measure import DETCLI, generate, measure
+
+TRAIN_SECONDS = 60
+
+
+def resident_megabytes(pid: int) -> int:
+    """A running process's memory, on Linux."""
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 // 10**6
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        data, run = Path(scratch, "data"), Path(scratch, "run")
+        generate("yolo_folder", data, 100_000)
+        begun, memory = time.perf_counter(), []
+        command = [
+            *DETCLI,
+            "train",
+            "yolo_af",
+            "--data",
+            data,
+            "--out",
+            run,
+            "--set",
+            "train.thaw=0",
+        ]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            if not any(line.startswith("Training for") for line in process.stderr):
+                sys.exit("The run did not start.")
+            print(f"100,000 images: first step after {time.perf_counter() - begun:.1f} s")
+            for _ in range(4):
+                time.sleep(TRAIN_SECONDS / 4)
+                memory.append(resident_megabytes(process.pid))
+            process.terminate()
+            process.communicate()
+        print(f"Memory every {TRAIN_SECONDS // 4} s: {memory} MB", flush=True)
+        for pattern, count in (("1???.jpg", 1000), ("1????.jpg", 10_000)):
+            options = ("--model", run, "--size", 160, "--no-draw", "--out", Path(scratch, "out"))
+            done = measure(*DETCLI, "predict", data / "images/train" / pattern, *options)
+            print(f"Predicting on {count:,} images: {done.seconds:.0f} s, {done.megabytes:.0f} MB")
+
+
+if __name__ == "__main__":
+    main()
