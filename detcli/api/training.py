@@ -19,7 +19,7 @@ from detcli.files import PathLike, numbered
 from detcli.inference.card import RUNS, find_checkpoint, read_card
 
 if TYPE_CHECKING:
-    from detcli.engine.job import Run
+    from detcli.engine.outputs import Run
     from detcli.engine.trainer import Callback
 
 
@@ -96,6 +96,8 @@ def train(
             stack.enter_context(own.locked())
             if not (resume or overwrite):
                 _refuse_existing(own)
+            if resume and state.step != (own.read_state().step if own.last.exists() else 0):
+                raise UserError(f"Another run wrote into {own.path} meanwhile. Try again.")
             for old in own.files if overwrite else ():
                 old.unlink()
             return own.path

@@ -1,15 +1,11 @@
 """A whole training job, in order: place, data, model, loop, outputs."""
 
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
-import numpy as np
 import torch
 
-from detcli.config import Config, dump_config
+from detcli.config import Config
 from detcli.console import log
 from detcli.data.augment import resolve_augmentations
 from detcli.data.prepare import TrainingData
@@ -19,29 +15,16 @@ from detcli.engine.device import automatic_batch, place
 from detcli.engine.group import Group
 from detcli.engine.kernels import compile_kernels
 from detcli.engine.learner import Learner
+from detcli.engine.outputs import Run, tensorboard_callback, write_end, write_start
 from detcli.engine.run_folder import RunFolder, State
 from detcli.engine.schedule import automatic_epochs
 from detcli.engine.trainer import Callback, Trainer
 from detcli.errors import UserError
-from detcli.files import write_file, write_json
 from detcli.inference.card import Card, find_checkpoint, read_card
 from detcli.inference.preprocess import Preprocessing
-from detcli.metrics.results import Results, write_results
-from detcli.metrics.scores import Metric, Score
+from detcli.metrics.scores import Metric
 from detcli.models.build import build_detector, fit_model, resolve_model
 from detcli.models.detector import Detector
-from detcli.report.draw import write_sheet
-from detcli.report.page import write_report
-
-
-@dataclass(frozen=True)
-class Run:
-    """A finished run: its folder, the score of its best weights on `val`, and `metrics.json`."""
-
-    folder: Path
-    score: Score
-    metrics: dict[str, float | None]
-    example: str  # a validation image to try the model on
 
 
 def check_model(config: Config) -> None:
@@ -126,10 +109,10 @@ def run_training(
     if state.step:
         learner.restore(read_tensors(folder.last), read_tensors(folder.last, TRAINING))
     batches = Batches(data.train, config.data, card.preprocessing, size, config.train.seed, group)
-    group.from_leader(lambda: _write_start(folder, card, data, batches))
+    group.from_leader(lambda: write_start(folder, card, data, batches))
     _announce(card, data, detector, batches, folder)
     if config.train.tensorboard and group.leads:
-        callbacks = [*callbacks, _tensorboard(folder)]
+        callbacks = [*callbacks, tensorboard_callback(folder)]
     if config.train.minutes is not None:
         compile_kernels()  # on a new install, a timed run must not meet this at its very end
     trainer = Trainer(learner, batches, data.val, card, folder, state, group, started, callbacks)
@@ -138,7 +121,7 @@ def run_training(
     if results is None:  # the best weights are from before a resume
         learner.average.load_state_dict(read_tensors(folder.best))
         results = trainer.validate()
-    return group.from_leader(lambda: _write_end(trainer, results))
+    return group.from_leader(lambda: write_end(trainer, results))
 
 
 def _announce(
@@ -153,51 +136,3 @@ def _announce(
         f"size {data.train.size}, batch {batches.per_step}, into {folder.path}"
     )
     Metric().explain(data.val.table)
-
-
-def _tensorboard(folder: RunFolder) -> Callback:
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError:
-        raise UserError("train.tensorboard needs TensorBoard: pip install tensorboard") from None
-    writer = SummaryWriter(folder.path / "tensorboard")
-
-    def record(figures: dict[str, float | None]) -> None:
-        for name, value in figures.items():
-            if value is not None:
-                writer.add_scalar(name, value, int(np.ceil(figures["epoch"] or 0)))
-        writer.flush()
-
-    return record
-
-
-def _write_start(folder: RunFolder, card: Card, data: TrainingData, batches: Batches) -> None:
-    write_file(folder.config, dump_config(card.config))
-    if data.held_out is not None:
-        write_file(folder.held_out, "".join(f"{file}\n" for file in data.val.table.files))
-    order = next(batches.orders(0, 0, lambda step: 0.0))
-    write_sheet(
-        folder.batch, [batches.augmented(row, order) for row in order.rows[:16]], card.classes
-    )
-
-
-def _write_end(trainer: Trainer, results: Results) -> Run:
-    folder, state, table = trainer.folder, trainer.state, trainer.val.table
-    score = Metric().score(table, results)
-    folder.write_history(state.history)
-    write_results(folder.results, results, table)
-    card = read_card(folder.best)
-    write_report(
-        folder.report, table, results, str(folder.path), card, state.history, fitted_here=True
-    )
-    metrics = {
-        "ap": score.ap,
-        "ap50": score.ap50,
-        "epochs": round(state.step / trainer.batches.steps, 2),
-        "seconds": round(time.monotonic() - trainer.started, 2),
-        "images_per_second": round(state.step * trainer.batches.per_step / state.loop_seconds, 2),
-        "threshold": card.calibration.threshold,
-    }
-    write_json(folder.metrics, metrics, indent=2)
-    example = table.files[np.argmax(np.diff(table.starts) > 0)]
-    return Run(folder.path, score, metrics, example)

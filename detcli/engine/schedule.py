@@ -1,6 +1,7 @@
 """How far a run has come, and the learning rate that follows from that."""
 
 import math
+from itertools import pairwise
 
 from detcli.config import TrainConfig
 
@@ -22,6 +23,12 @@ def size_factor(start: float, progress: float) -> float:
     It grows in two steps, because each new shape makes the device plan its convolutions again.
     """
     return start + (1 - start) * sum(progress >= at for at in GROW_AT) / len(GROW_AT)
+
+
+def work_until(start: float, progress: float) -> float:
+    """The pixels seen up to a point of the run, as a share of a whole run at full size."""
+    stages = pairwise((0, *GROW_AT, 1))
+    return sum(size_factor(start, a) ** 2 * max(min(progress, b) - a, 0) for a, b in stages)
 
 
 def peak_rate(config: TrainConfig, images_per_step: int) -> float:

@@ -12,12 +12,13 @@ from detcli.console import duration, log, progress
 from detcli.data.cache import ImageCache
 from detcli.engine.batches import Batches
 from detcli.engine.checkpoint import save_checkpoint
+from detcli.engine.clock import Clock
 from detcli.engine.device import automatic_workers, inference_batch
 from detcli.engine.group import Group
 from detcli.engine.interrupts import deferred_signals
 from detcli.engine.learner import Learner
 from detcli.engine.run_folder import Record, RunFolder, State
-from detcli.engine.schedule import peak_rate, rate_factor, timed_progress
+from detcli.engine.schedule import peak_rate, rate_factor
 from detcli.engine.validation import detect_all
 from detcli.errors import RunError
 from detcli.inference.card import Card
@@ -29,8 +30,6 @@ from detcli.models.batch import Batch
 
 Callback = Callable[[Record], object]  # gets each epoch's record; returning True ends the run
 MAX_SKIPPED = 20
-VALIDATION_SHARE = 0.025  # of a timed run, not counting its last validation
-FINISH_SECONDS, FINISH_PER_IMAGE = 2.5, 0.004  # scoring, the report and leaving Python
 
 
 @dataclass
@@ -50,28 +49,31 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.config, self.device = self.card.config.train, self.learner.model.device
-        self.validation_seconds: list[float] = []
-        self.first_step = self.state.step
-        self.began = self.ticked = self.saved = time.monotonic()
+        cost = 0.0 if self.config.minutes is None else self._validation_cost()
+        self.clock = Clock(
+            self.card.config, self.state, self.batches.steps, len(self.val.table), self.started
+        )
+        self.clock.validation, self.saved = cost, time.monotonic()
 
     def fit(self) -> None:
         """Train to the end. Ctrl-C or SIGTERM saves, and raises `RunError` with the next step."""
         state, workers = self.state, self.config.workers
         if workers == "auto":
             workers = automatic_workers(self.device, self.group.local_size)
-        orders = self.batches.orders(*divmod(state.step, self.batches.steps), self._progress_at)
+        orders = self.batches.orders(
+            *divmod(state.step, self.batches.steps), self.clock.progress_at
+        )
         batches = self.batches.load(orders, workers, pin=self.device.type == "cuda")
         bar = progress(total=1.0, bar_format="{percentage:3.0f}%|{bar}| {desc}")
         with deferred_signals() as interrupted, bar:
             while state.progress < 1:
                 self._step(next(batches))
                 overdue = time.monotonic() - self.saved > 60 * self.config.save_minutes
-                state.progress, stop, overdue = self.group.highest(  # type: ignore[assignment]
-                    self._advance(), interrupted.is_set(), overdue
-                )
+                wishes = self.clock.after_step(), interrupted.is_set(), overdue
+                state.progress, stop, save = self.group.highest(*wishes)
                 if state.step % self.batches.steps == 0 or state.progress >= 1:
                     self._end_epoch()
-                elif stop or overdue:
+                elif stop or save:
                     self._save_last()
                 if stop and state.progress < 1:
                     raise RunError(self._way_on() if self.group.leads else "")
@@ -80,10 +82,8 @@ class Trainer:
 
     def validate(self) -> Results:
         """The averaged model's detections on the validation images."""
-        average = self.learner.average
-        self.group.copy_from_leader(list(average.buffers()))
-        predictor = Predictor(average, self.card, inference_batch(self.device))
-        return detect_all(predictor, self.val, self.group)
+        self.group.copy_from_leader(list(self.learner.average.buffers()))
+        return detect_all(self._predictor(), self.val, self.group)
 
     def _step(self, batch: Batch) -> None:
         state = self.state
@@ -106,47 +106,27 @@ class Trainer:
                 f"{self.config.lr:g}), or set train.precision=fp32."
             )
 
-    def _progress_at(self, step: int) -> float:
-        if self.config.minutes is not None:
-            return self.state.progress
-        return min(step / (int(self.config.epochs) * self.batches.steps), 1)
-
-    def _advance(self) -> float:
-        """Move the clocks on, and return the progress."""
-        now, state = time.monotonic(), self.state
-        spent, self.ticked = now - self.ticked, now
-        state.seconds, state.loop_seconds = now - self.started, state.loop_seconds + spent
-        if self.config.minutes is None:
-            return self._progress_at(state.step)
-        finish = (
-            1.2 * self._validation_cost() + FINISH_SECONDS + FINISH_PER_IMAGE * len(self.val.table)
-        )
-        left = 60 * self.config.minutes - state.seconds - finish
-        return timed_progress(state.progress, spent, left)
+    def _predictor(self) -> Predictor:
+        return Predictor(self.learner.average, self.card, inference_batch(self.device))
 
     def _validation_cost(self) -> float:
-        """The seconds that a validation takes: as measured, or half of training's per image."""
-        if self.validation_seconds:
-            return self.validation_seconds[-1]
-        # The first steps are slow, and must not make a short run give up at once.
-        pace = (self.ticked - self.began) / max(self.state.step - self.first_step, 20)
-        return 0.5 * pace * len(self.val.table) / self.batches.per_step
-
-    def _validation_is_due(self) -> bool:
-        if self.config.minutes is None or self.state.progress >= 1:
-            return True
-        spent = sum(self.validation_seconds) + self._validation_cost()
-        return spent < VALIDATION_SHARE * (self.ticked - self.began) and self.state.progress < 0.9
+        """The seconds that a validation will take, going by one batch once it is warmed up."""
+        predictor, images = self._predictor(), len(self.val.table)
+        rows = range(min(predictor.batch, images))
+        for _ in range(2):
+            begun = time.monotonic()
+            predictor.results(self.val, rows)
+        return (time.monotonic() - begun) / len(rows) * images / self.group.size
 
     def _end_epoch(self) -> None:
         state, rate = self.state, rate_factor(self.state.step, self.state.progress)
         record: Record = {"epoch": state.step / self.batches.steps, "ap": None, "ap50": None}
-        if self.group.highest(self._validation_is_due())[0]:
+        if self.group.highest(self.clock.may_validate())[0]:
             record |= self._validate_and_keep_best()
         losses = {f"loss_{name}": total / state.loss_steps for name, total in state.losses.items()}
         record["loss"] = sum(losses.values()) if losses else None
         record |= {**losses, "lr": rate * peak_rate(self.config, self.batches.per_step)}
-        record["seconds"] = state.seconds = time.monotonic() - self.started
+        record["seconds"] = state.seconds
         state.losses, state.loss_steps = {}, 0
         state.history.append(record)
         shown = {"loss": "loss", "ap": "AP", "ap50": "AP50"}
@@ -165,7 +145,7 @@ class Trainer:
         self._save_last()
 
     def _validate_and_keep_best(self) -> Record:
-        begun, state, table = time.monotonic(), self.state, self.val.table
+        state, table = self.state, self.val.table
         results = self.validate()
         score = Metric().score(table, results)
         calibration = fit_calibration(outcomes(table, results))
@@ -175,9 +155,7 @@ class Trainer:
             state.best_ap, state.stale, self.best_results = score.ap or 0, 0, results
             weights = self.learner.average.state_dict()
             self.group.from_leader(lambda: save_checkpoint(self.folder.best, self.card, weights))
-        self.validation_seconds.append(time.monotonic() - begun)
-        state.loop_seconds += self.validation_seconds[-1]
-        self.ticked += self.validation_seconds[-1]
+        self.clock.after_validation()
         return {"ap": score.ap, "ap50": score.ap50}
 
     def _save_last(self) -> None:
@@ -194,22 +172,13 @@ class Trainer:
         epoch = f"epoch {-(-state.step // steps)}"
         if self.config.minutes is None:
             epoch += f"/{self.config.epochs}"
-            pace = (self.ticked - self.began) / max(state.step - self.first_step, 1)
-            left = pace * (int(self.config.epochs) * steps - state.step)
-        else:
-            left = 60 * self.config.minutes - state.seconds
+        left = max(self.clock.left(), 0) if state.progress < 1 else 0
         speed = state.step * self.batches.per_step / state.loop_seconds
-        return f"{epoch}  {speed:.0f} images/s  {duration(left if state.progress < 1 else 0)} left"
+        return f"{epoch}  {speed:.0f} images/s  {duration(left)} left"
 
     def _way_on(self) -> str:
-        words = [
-            "detcli",
-            "train",
-            str(self.folder.config),
-            "--resume",
-            "--out",
-            str(self.folder.path),
-        ]
+        config, out = str(self.folder.config), str(self.folder.path)
+        words = ["detcli", "train", config, "--resume", "--out", out]
         if self.group.size > self.group.local_size:
             return "Stopped and saved. To go on, start the same command with --resume."
         words += ["--devices", str(self.group.size)] * (self.group.size > 1)

@@ -1,0 +1,81 @@
+"""What a run writes for people and other tools, beside its checkpoints."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from detcli.config import dump_config
+from detcli.data.prepare import TrainingData
+from detcli.engine.batches import Batches
+from detcli.engine.run_folder import RunFolder
+from detcli.engine.trainer import Callback, Trainer
+from detcli.errors import UserError
+from detcli.files import write_file, write_json
+from detcli.inference.card import Card, read_card
+from detcli.metrics.results import Results, write_results
+from detcli.metrics.scores import Metric, Score
+from detcli.report.draw import write_sheet
+from detcli.report.page import write_report
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run: its folder, the score of its best weights on `val`, and `metrics.json`."""
+
+    folder: Path
+    score: Score
+    metrics: dict[str, float | None]
+    example: str  # a validation image to try the model on
+
+
+def tensorboard_callback(folder: RunFolder) -> Callback:
+    """A callback that writes each epoch's figures as TensorBoard events."""
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise UserError("train.tensorboard needs TensorBoard: pip install tensorboard") from None
+    writer = SummaryWriter(folder.path / "tensorboard")
+
+    def record(figures: dict[str, float | None]) -> None:
+        for name, value in figures.items():
+            if value is not None:
+                writer.add_scalar(name, value, int(np.ceil(figures["epoch"] or 0)))
+        writer.flush()
+
+    return record
+
+
+def write_start(folder: RunFolder, card: Card, data: TrainingData, batches: Batches) -> None:
+    """The config, the held-out images and a picture of the first batch."""
+    write_file(folder.config, dump_config(card.config))
+    if data.held_out is not None:
+        write_file(folder.held_out, "".join(f"{file}\n" for file in data.val.table.files))
+    order = next(batches.orders(0, 0, lambda step: 0.0))
+    write_sheet(
+        folder.batch, [batches.augmented(row, order) for row in order.rows[:16]], card.classes
+    )
+
+
+def write_end(trainer: Trainer, results: Results) -> Run:
+    """The results, the report and the metrics of the best weights."""
+    folder, state, table = trainer.folder, trainer.state, trainer.val.table
+    score = Metric().score(table, results)
+    folder.write_history(state.history)
+    write_results(folder.results, results, table)
+    card = read_card(folder.best)
+    write_report(
+        folder.report, table, results, str(folder.path), card, state.history, fitted_here=True
+    )
+    metrics = {
+        "ap": score.ap,
+        "ap50": score.ap50,
+        "epochs": round(state.step / trainer.batches.steps, 2),
+        "seconds": round(time.monotonic() - trainer.started, 2),
+        "images_per_second": round(state.step * trainer.batches.per_step / state.loop_seconds, 2),
+        "threshold": card.calibration.threshold,
+    }
+    write_json(folder.metrics, metrics, indent=2)
+    example = table.files[np.argmax(np.diff(table.starts) > 0)]
+    return Run(folder.path, score, metrics, example)
