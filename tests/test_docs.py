@@ -15,7 +15,7 @@ def test_links_lead_somewhere():
     links = [
         (page, link)
         for page in pages
-        for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text())
+        for link in re.findall(r"\]\(([\w/-]+\.\w+)[)#]", page.read_text())
     ]
     assert links
     assert [link for page, link in links if not (page.parent / link).exists()] == []

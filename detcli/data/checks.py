@@ -3,6 +3,8 @@
 import hashlib
 import math
 import os
+import re
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
@@ -31,6 +33,14 @@ def check_labels(dataset: Dataset) -> None:
         for label in np.flatnonzero(used & (count == 0)):
             message = f"'{dataset.classes[label]}' has no boxes in {split}"
             dataset.problems.add("classes missing from a split", dataset.path, message)
+    spellings: dict[str, str] = {}
+    for name in (dataset.classes[label] for label in np.flatnonzero(used)):
+        plain = re.sub(r"[\s_-]|[.,;]$", "", unicodedata.normalize("NFKC", name).casefold())
+        if spellings.setdefault(plain, name) != name:
+            message = (
+                f"'{spellings[plain]}' and '{name}' are two classes; data.rename can join them"
+            )
+            dataset.problems.add("similar class names", dataset.path, message)
     _check_repeats(dataset)
 
 
@@ -96,7 +106,9 @@ def small_box_advice(table: Table, size: int) -> str | None:
         return None
     advice = f"{count:,} of {len(sides):,} boxes are under {TOO_SMALL} px at size {size}"
     better = size_for(table, TOO_SMALL, 0.99)
-    return advice + (f"; --size {better} would do for 99% of them" if better > size else "")
+    return advice + (
+        f"; --size {better} would do for 99% of them" if better > size else ", 1% or less"
+    )
 
 
 def _check_boxes(table: Table, problems: Problems) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
@@ -130,7 +131,7 @@ class Tree:
     def _images_by_stem(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
         for file in self.images:
-            index.setdefault(stem_of(file).lower(), []).append(file)
+            index.setdefault(_key(stem_of(file)), []).append(file)
         return index
 
     def find_image(self, name: str, source: str, split: str | None = None) -> str:
@@ -140,7 +141,7 @@ class Tree:
         folders that `name` gives decide, then the split, then nearness to `source`.
         """
         stem = stem_of(name) if suffix_of(name) in SUFFIXES else name_of(name)
-        candidates = self._images_by_stem.get(stem.lower())
+        candidates = self._images_by_stem.get(_key(stem))
         if not candidates:
             direct = os.path.join(folder_of(source), name)
             named = stem != name_of(name) and "/" in name and os.path.isfile(direct)
@@ -171,6 +172,11 @@ class Tree:
             "jpegimages" in folders or "images" in folders,
             -len(folders),
         )
+
+
+def _key(stem: str) -> str:
+    """macOS stores the accents in file names as characters of their own."""
+    return unicodedata.normalize("NFC", stem).lower()
 
 
 def _shared(a: list[str], b: list[str]) -> int:

@@ -9,7 +9,7 @@ from detcli.data.table import Table
 from detcli.metrics.matching import Rules, match
 from detcli.metrics.results import Results
 
-KNOTS = (-21.0, -3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 21.0)  # raw scores, as logits
+KNOTS = (-21.0, -6.0, -3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 5.0, 21.0)  # raw scores, as logits
 LEAST_SLOPE = 0.05
 FIT_FROM = 0.01  # lower scores are countless, and nobody reads them
 COUNT_FROM = 0.1

@@ -39,6 +39,12 @@ def test_check_names_each_problem_with_its_file(tmp_path):
     }
 
 
+def test_two_spellings_of_a_class_are_reported(tmp_path):
+    labelled(tmp_path / "a.jpg", CAT, ("Cat.", *DOG[1:]))
+    (problem,) = detcli.check_data(tmp_path).dataset.problems
+    assert "'Cat.' and 'cat'" in problem.message
+
+
 def test_check_offers_a_size_at_which_small_boxes_can_be_learnt(tmp_path):
     labelled(tmp_path / "a.jpg", ("cat", 0, 0, 10, 10), size=(2000, 1000))
     advice = detcli.check_data(tmp_path, size=416).advice

@@ -73,6 +73,14 @@ def test_coco_with_a_byte_order_mark_back_slashes_and_other_case(tmp_path):
         assert read_dataset(path).splits["train"].files[0].endswith("night/1.JPG")
 
 
+def test_accents_as_macos_stores_them_and_flags_as_floats(tmp_path):
+    picture(tmp_path / "cafe\u0301.jpg")
+    document = coco_json([(1.0, 1.0, (1, 1, 5, 5), {"iscrowd": 1.0})])
+    document["images"][0]["file_name"] = "caf\u00e9.jpg"
+    found = read_dataset(write(tmp_path / "a.json", document))
+    assert not found.problems and found.splits["train"].crowd.all()
+
+
 def test_splits_match_classes_by_name_and_keep_their_own_ids(tmp_path):
     box = (10, 10, 20, 30)
     write(tmp_path / "train/_annotations.coco.json", coco_json([(1, 1, box)], 1, ["cat", "dog"]))

@@ -39,7 +39,7 @@ class Annotation(msgspec.Struct, gc=False):
     category_id: JsonId
     bbox: tuple[float, float, float, float]
     area: float | None = None
-    iscrowd: bool | None = False
+    iscrowd: bool | float | None = False
     attributes: Attributes | list[Any] | str | None = None  # where CVAT puts `difficult`
 
 
@@ -148,7 +148,7 @@ def _class_names(
     categories: list[Category], label: np.ndarray, file: str, problems: Problems
 ) -> list[str]:
     """Distinct names. Roboflow's unused parent category often has the name of a real one."""
-    names = [str(category.name).strip() for category in categories]
+    names = [str(category.name).strip() or str(category.id) for category in categories]
     used = np.bincount(label, minlength=len(names)) > 0
     taken = set()
     for place in sorted(range(len(names)), key=lambda i: (not used[i], i if used[i] else -i)):
