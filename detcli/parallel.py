@@ -1,10 +1,12 @@
-"""`map` on all cores, in order."""
+"""Bulk work: `map` on all cores, in order."""
 
+import gc
 import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
 from typing import TypeVar
 
@@ -36,3 +38,16 @@ def in_processes(function: Callable[[Item], Result], items: Sequence[Item]) -> I
         yield from pool.map(function, items, chunksize=1000)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Pause the garbage collector. While millions of rows are made it would walk them again and
+    again, and in a forked process it would copy every page that it touches."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

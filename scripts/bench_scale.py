@@ -1,5 +1,6 @@
 """Training on 100,000 generated images and predicting on 10,000: start-up time and memory."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         data, run = Path(scratch, "data"), Path(scratch, "run")
         generate("yolo_folder", data, 100_000)
+        os.sync()  # or the disk would still be busy writing it
         begun, memory = time.perf_counter(), []
         command = [
             *DETCLI,

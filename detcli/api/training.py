@@ -11,12 +11,14 @@ from detcli.api.options import as_overrides, data_name
 from detcli.config import Config, Overrides, find_config, flatten, load_config
 from detcli.console import log
 from detcli.data.augment import resolve_augmentations
+from detcli.data.prepare import checked_labels, training_data
 from detcli.data.read import locate, read_dataset
 from detcli.engine.resume import resumed_config
 from detcli.engine.run_folder import RunFolder, State
 from detcli.errors import UserError
 from detcli.files import PathLike, numbered
 from detcli.inference.card import RUNS, find_checkpoint, read_card
+from detcli.parallel import without_collection
 
 if TYPE_CHECKING:
     from detcli.engine.outputs import Run
@@ -72,17 +74,19 @@ def train(
         _refuse_existing(folder)
     settings.data.path = str(locate(settings.data.path))
     settings.data.images = settings.data.images and str(locate(settings.data.images))
+    # Labels come before torch: their mistakes show at once, and a small process forks faster.
+    with without_collection():
+        dataset = checked_labels(settings.data)
 
-    from detcli.data.prepare import training_data
-    from detcli.engine import job
-    from detcli.engine.device import pick_device
-    from detcli.engine.group import joined, launched
+        from detcli.engine import job
+        from detcli.engine.device import pick_device
+        from detcli.engine.group import joined, launched
 
     where = pick_device(settings.train.device, launched().local_rank)
     with joined(where) as group, contextlib.ExitStack() as stack:
         if stored is None:
             job.check_model(settings)
-        prepared = training_data(settings.data, stored.held_out if stored else None)
+        prepared = training_data(settings.data, stored.held_out if stored else None, dataset)
         if stored is None:
             job.settle_config(settings, prepared, where)
             detector, card = job.start_model(settings, prepared)

@@ -43,10 +43,18 @@ class TrainingData:
         return digest.hexdigest()
 
 
-def training_data(config: DataConfig, held_out: Sequence[str] | None = None) -> TrainingData:
-    """Read, check, split and cache. `held_out` repeats the split of an earlier run."""
+def checked_labels(config: DataConfig) -> Dataset:
+    """The train and val splits, after the quick checks."""
     dataset = _read(config, ("train", "val"))
     check_labels(dataset)
+    return dataset
+
+
+def training_data(
+    config: DataConfig, held_out: Sequence[str] | None = None, dataset: Dataset | None = None
+) -> TrainingData:
+    """Split and cache `dataset`, or the config's. `held_out` repeats an earlier run's split."""
+    dataset = dataset or checked_labels(config)
     skip, problems = config.skip_bad_images, dataset.problems
     whole = _unsplit(dataset)
     if whole is None:

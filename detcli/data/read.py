@@ -14,8 +14,10 @@ from detcli.data.table import SPLITS, Dataset, Problems, join_tables
 from detcli.data.tree import Tree, suffix_of
 from detcli.errors import UserError
 from detcli.files import PathLike
+from detcli.parallel import without_collection
 
 
+@without_collection()
 def read_dataset(
     path: PathLike, images: PathLike | None = None, only: Collection[str] = SPLITS
 ) -> Dataset:

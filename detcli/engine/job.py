@@ -28,7 +28,7 @@ from detcli.models.detector import Detector
 
 
 def check_model(config: Config) -> None:
-    """Refuse a wrong part, a mix that cannot work or absent weights before the data is read."""
+    """Refuse a wrong part, a mix that cannot work or absent weights before images are decoded."""
     build_detector(config.model, 1, download=config.train.start_from is None)
 
 
