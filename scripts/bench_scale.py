@@ -17,33 +17,31 @@ def resident_megabytes(pid: int) -> int:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 // 10**6
 
 
+def train(data: Path, run: Path, seconds: float) -> None:
+    """Start a run, watch it for some seconds, and stop it."""
+    command = [*DETCLI, "train", "yolo_af", "--data", data, "--out", run, "--overwrite"]
+    begun, memory = time.perf_counter(), []
+    with subprocess.Popen(
+        [*command, "--set", "train.thaw=0"], stderr=subprocess.PIPE, text=True
+    ) as job:
+        if not any(line.startswith("Training for") for line in job.stderr):
+            sys.exit("The run did not start.")
+        first_step = time.perf_counter() - begun
+        for _ in range(4):
+            time.sleep(seconds / 4)
+            memory.append(resident_megabytes(job.pid))
+        job.terminate()
+        job.communicate()
+    print(f"First step after {first_step:.1f} s; over {seconds} s, {memory} MB", flush=True)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         data, run = Path(scratch, "data"), Path(scratch, "run")
         generate("yolo_folder", data, 100_000)
         os.sync()  # or the disk would still be busy writing it
-        begun, memory = time.perf_counter(), []
-        command = [
-            *DETCLI,
-            "train",
-            "yolo_af",
-            "--data",
-            data,
-            "--out",
-            run,
-            "--set",
-            "train.thaw=0",
-        ]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-            if not any(line.startswith("Training for") for line in process.stderr):
-                sys.exit("The run did not start.")
-            print(f"100,000 images: first step after {time.perf_counter() - begun:.1f} s")
-            for _ in range(4):
-                time.sleep(TRAIN_SECONDS / 4)
-                memory.append(resident_megabytes(process.pid))
-            process.terminate()
-            process.communicate()
-        print(f"Memory every {TRAIN_SECONDS // 4} s: {memory} MB", flush=True)
+        train(data, run, 1)  # the first reading of new files is the slower one
+        train(data, run, TRAIN_SECONDS)
         for pattern, count in (("1???.jpg", 1000), ("1????.jpg", 10_000)):
             options = ("--model", run, "--size", 160, "--no-draw", "--out", Path(scratch, "out"))
             done = measure(*DETCLI, "predict", data / "images/train" / pattern, *options)

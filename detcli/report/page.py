@@ -24,6 +24,7 @@ History = Sequence[Mapping[str, float | None]]
 ROUNDS = 200
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5a00", "#6a3d9a")
 MATRIX_CLASSES = 25
+PER_POINT = 20  # detections behind each point of the reliability diagram
 
 
 def write_report(
@@ -118,8 +119,18 @@ def _reliability(seen: calibration.Outcomes, calibrated: np.ndarray | None) -> d
     ):
         if scores is not None:
             errors[name], bins = calibration.reliability(scores.clip(0, 1), seen.hit)
-            lines.append((name, colour, [b[0] for b in bins], [b[1] for b in bins]))
+            lines.append((name, colour, *_pooled(bins)))
     return {"plot": plot("Share that is right", "score", lines, dots=True), "errors": errors}
+
+
+def _pooled(bins: list[tuple[float, float, int]]) -> tuple[list[float], list[float]]:
+    """Mean scores and hit rates, with neighbouring bins joined until each holds enough to plot."""
+    sums: list[np.ndarray] = []
+    for score, rate, count in bins:
+        if not sums or sums[-1][2] >= PER_POINT:
+            sums.append(np.zeros(3))
+        sums[-1] += (score * count, rate * count, count)
+    return [s[0] / s[2] for s in sums], [s[1] / s[2] for s in sums]
 
 
 def _training_plots(history: History) -> list[Plot]:
