@@ -40,7 +40,7 @@ def main() -> None:
         data, run = Path(scratch, "data"), Path(scratch, "run")
         generate("yolo_folder", data, 100_000)
         os.sync()  # or the disk would still be busy writing it
-        train(data, run, 1)  # the first reading of new files is the slower one
+        train(data, run, 1)
         train(data, run, TRAIN_SECONDS)
         for pattern, count in (("1???.jpg", 1000), ("1????.jpg", 10_000)):
             options = ("--model", run, "--size", 160, "--no-draw", "--out", Path(scratch, "out"))
