@@ -143,7 +143,9 @@ def from_model(
 ) -> Scored:
     """Run a model over a split."""
     path, card, table, own_val = model_and_table(model, split, config, options)
-    card.config.model.nms.make_room(max(table.most_boxes, (max_dets or 0) // 2))
+    nms = card.config.model.nms
+    nms.make_room(table.most_boxes)
+    nms.max_detections = max(nms.max_detections, max_dets or 0)
     predictor = start(path, card)
 
     from detcli.engine.device import pick_device

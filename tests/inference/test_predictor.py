@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 import detcli
+from detcli.api.scoring import from_model
 from detcli.data.cache import ImageCache
 from detcli.data.read import read_dataset
 from detcli.errors import UserError
@@ -42,6 +43,11 @@ def test_the_batch_size_changes_no_detection(smoke_run, tiny_data):
     alone = model.results(images)
     confident = [results.select(results.score > 0.05) for results in (together, alone)]
     assert len(confident[0]) and np.allclose(confident[0].xywh, confident[1].xywh, atol=0.01)
+
+
+def test_an_odd_max_dets_raises_the_models_cap_in_full(smoke_run, tiny_data):
+    scored = from_model(smoke_run.folder, None, None, {"data.path": str(tiny_data)}, 1001)
+    assert scored.card.config.model.nms.max_detections == 1001
 
 
 def test_extreme_shapes_and_bad_arrays(model):
