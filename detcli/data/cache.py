@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from detcli.console import progress
-from detcli.data.images import ImageError, fitted_size, read_image, resize, verify_image
+from detcli.data.images import ImageError, fitted_size, read_image, resize
 from detcli.data.pixels import CORRUPT
 from detcli.data.table import Problems, Table
 from detcli.data.tiles import tiled
-from detcli.parallel import in_processes, in_threads
+from detcli.parallel import in_threads
 
 
 class ImageCache:
@@ -29,14 +29,18 @@ class ImageCache:
         used = np.cumsum(3 * self.size**2 * sizes.min(1) / sizes.max(1).clip(1))
         # Keeping a small part would only delay the start.
         fits = (used <= budget) & (used[-1] <= 4 * budget)
-        passes = ((fits, self._keep, in_threads), (~fits, verify_image, in_processes))
-        for chosen, work, mapper in passes:
-            rows = np.flatnonzero(chosen & (files != ""))
-            errors = mapper(ImageError.returned(work), files[rows].tolist())
-            for error, row in zip(progress(errors, desc="Reading images", total=len(rows)), rows):
-                if error:
-                    problems.add(CORRUPT, files[row], error.cause)
-                    files[row] = ""
+
+        def decode(row: int) -> np.ndarray:
+            return read_image(files[row], self.size if fits[row] else 64)[0]
+
+        rows = np.flatnonzero((fits | ~self.table.sealed) & (files != ""))
+        decoded = in_threads(ImageError.returned(decode), rows)
+        for pixels, row in zip(progress(decoded, desc="Reading images", total=len(rows)), rows):
+            if isinstance(pixels, ImageError):
+                problems.add(CORRUPT, files[row], pixels.cause)
+                files[row] = ""
+            elif fits[row]:
+                self.kept[files[row]] = pixels
         return budget - used[fits].max(initial=0)
 
     def in_memory(self, row: int) -> np.ndarray | None:
@@ -50,9 +54,6 @@ class ImageCache:
 
     def _file(self, row: int) -> str:
         return os.fsdecode(self.table.paths[row])
-
-    def _keep(self, file: str) -> None:
-        self.kept[file] = read_image(file, self.size)[0]
 
 
 class TileCache(ImageCache):

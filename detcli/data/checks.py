@@ -1,10 +1,6 @@
 """What is wrong with a dataset, beyond what reading it shows."""
 
-import hashlib
 import math
-import os
-from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 
@@ -12,14 +8,16 @@ from detcli.console import log, progress
 from detcli.data.classes import plain_name
 from detcli.data.images import ImageError, read_image
 from detcli.data.pixels import CORRUPT, MISSING
-from detcli.data.split import original_name
+from detcli.data.repeats import check_repeats
 from detcli.data.table import Dataset, Problems, Table
 from detcli.errors import UserError
 from detcli.ops.boxes import to_xyxy
-from detcli.parallel import in_processes, in_threads
+from detcli.parallel import in_threads
 
 TOO_SMALL = 4  # pixels on the shorter side: half a cell of the finest usual level
 COMFORTABLE = 12
+USUAL = 416
+CORE_SECONDS = 2.3  # per image, that a whole run of the accurate recipe needs at the usual size
 
 
 def check_labels(dataset: Dataset) -> None:
@@ -40,7 +38,7 @@ def check_labels(dataset: Dataset) -> None:
                 f"'{spellings[plain]}' and '{name}' are two classes; data.rename can join them"
             )
             dataset.problems.add("similar class names", dataset.path, message)
-    _check_repeats(dataset)
+    check_repeats(dataset)
 
 
 def check_images(dataset: Dataset) -> None:
@@ -87,10 +85,16 @@ def size_for(table: Table, side: float, share: float) -> int:
     return 32 * math.ceil(side / np.quantile(sides, 1 - share) / 32) if len(sides) else 32
 
 
-def automatic_size(table: Table) -> int:
-    """416 pixels, up to 640 if the objects are small, and no more than the images have."""
-    native = 32 * math.ceil(np.median(table.sizes.max(1)) / 32)
-    return max(min(max(size_for(table, COMFORTABLE, 0.8), 416), 640, native), 128)
+def automatic_size(table: Table, core_seconds: float = 0) -> int:
+    """416 pixels, up to 640 if the objects are small, and no more than the images have.
+
+    Given the `core_seconds` of a run, it is also as large as they allow, up to a quarter more than
+    the images have: past some twenty epochs, finer features gain more than further passes.
+    """
+    native = np.median(table.sizes.max(1))
+    needed = min(max(size_for(table, COMFORTABLE, 0.8), USUAL), 32 * math.ceil(native / 32))
+    allowed = min(USUAL * math.sqrt(core_seconds / len(table) / CORE_SECONDS), 1.25 * native)
+    return max(min(max(needed, 32 * round(allowed / 32)), 640), 128)
 
 
 def small_box_advice(table: Table, size: int) -> str | None:
@@ -123,44 +127,3 @@ def _check_boxes(table: Table, problems: Problems) -> None:
             problems.add(
                 kind, table.sources[row], f"'{name}' {place} on {table.names[row]} {outcome}"
             )
-
-
-def _check_repeats(dataset: Dataset) -> None:
-    """Find equal files. Only those of equal length are read, and only as far as they agree."""
-    images = [
-        (split, file) for split, table in dataset.splits.items() for file in table.files if file
-    ]
-    groups = [images]
-    for key in (os.path.getsize, _start_digest, _digest):
-        buckets = defaultdict(list)
-        members = [(number, image) for number, group in enumerate(groups) for image in group]
-        for value, (number, image) in zip(
-            in_processes(key, [file for _, (_, file) in members]), members
-        ):
-            buckets[number, value].append(image)
-        groups = [group for group in buckets.values() if len(group) > 1]
-    reported = set()
-    for (first_split, first), *copies in groups:
-        for split, file in copies:
-            reported.add(file)
-            if split == first_split:
-                dataset.problems.add("duplicate images", file, f"the same image as {first}")
-            else:
-                message = f"in {split}, and in {first_split} as {first}; scores will read too high"
-                dataset.problems.add("leaks between splits", file, message)
-    originals: dict[str, tuple[str, str]] = {}
-    for split, file in images:
-        if (original := original_name(file)) and file not in reported:
-            first_split, first = originals.setdefault(original, (split, file))
-            if split != first_split:
-                message = f"in {split}, and a variant of it is in {first_split}: {first}"
-                dataset.problems.add("leaks between splits", file, message)
-
-
-def _start_digest(file: str) -> bytes:
-    with open(file, "rb") as stream:
-        return hashlib.blake2b(stream.read(4096), digest_size=16).digest()
-
-
-def _digest(file: str) -> bytes:
-    return hashlib.blake2b(Path(file).read_bytes(), digest_size=16).digest()

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from detcli.data.table import Table
 from detcli.errors import UserError, suggest
 
@@ -40,15 +42,19 @@ def check_renames(classes: Sequence[str], rename: Mapping[str, str | None]) -> N
 def model_to_table(model_classes: Sequence[str], table: Table) -> list[int]:
     """Each model class's place in the table, or -1. A labelled class must be in the model."""
     places = match_classes(model_classes, table.classes)
-    found = set(places)
-    counts = table.class_counts()
-    if lacking := [n for i, n in enumerate(table.classes) if counts[i] and i not in found]:
+    if lacking := lacking_classes(places, table):
         raise UserError(
             f"The model lacks {len(lacking)} labelled classes: {', '.join(lacking[:10])}. Map one "
             f"with --set 'data.rename.{lacking[0]}=NAME', or leave it out with '...=null'. "
             f"The model knows: {', '.join(model_classes[:20])}."
         )
     return places
+
+
+def lacking_classes(places: Sequence[int], *tables: Table) -> list[str]:
+    """The classes that have boxes in tables of one dataset, and are at none of the `places`."""
+    counts, found = np.sum([table.class_counts() for table in tables], 0), set(places)
+    return [name for i, name in enumerate(tables[0].classes) if counts[i] and i not in found]
 
 
 def plain_name(name: str) -> str:

@@ -2,10 +2,11 @@
 
 import os
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
@@ -21,6 +22,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 SUFFIXES = frozenset(
     (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 )
+END_MARKERS = (b"\xff\xd9", b"IEND\xaeB`\x82")
 # What each EXIF orientation asks for: swap the axes, then mirror x, then mirror y.
 TURNS = {
     2: (False, True, False),
@@ -61,17 +63,23 @@ def _or_error(work: Callable[..., Result], *arguments: object) -> Result | Image
 
 
 class Header(NamedTuple):
-    """The upright size of an image, and the EXIF orientation that makes it upright."""
+    """What an image's file shows without being decoded."""
 
-    width: int
+    width: int  # of the upright image
     height: int
-    orientation: int
+    orientation: int  # the EXIF value that makes it upright
+    mark: int  # from the file's length and first bytes: copies share it, and few other files do
+    sealed: bool  # whether it ends as a whole JPEG or PNG does; if not, only decoding can tell
 
 
 def read_header(path: PathLike) -> Header:
-    """An image's size without decoding it."""
-    with _opened(path) as image:
-        return _header(image)
+    """All that the checks before a run need, from one visit to the file."""
+    with _opened(path) as (image, file):
+        shape = _upright_shape(image)
+        file.seek(0)
+        start = zlib.crc32(file.read(4096))
+        length = file.seek(-8, os.SEEK_END)
+        return Header(*shape, length % 2**31 << 32 | start, file.read(8).endswith(END_MARKERS))
 
 
 def read_image(path: PathLike, size: int | None = None) -> tuple[np.ndarray, tuple[int, int]]:
@@ -79,8 +87,8 @@ def read_image(path: PathLike, size: int | None = None) -> tuple[np.ndarray, tup
 
     With `size`, the longer side is resized to it, and a large JPEG is decoded at reduced size.
     """
-    with _opened(path) as image:
-        width, height, orientation = _header(image)
+    with _opened(path) as (image, _):
+        width, height, orientation = _upright_shape(image)
         if size is not None:
             image.draft(None, fitted_size(image.size, size))
         pixels = _upright(_rgb(image), 1 if image.format == "TIFF" else orientation)
@@ -93,18 +101,6 @@ def from_pillow(image: Image.Image) -> np.ndarray:
     """Pixels (H, W, 3) uint8 RGB of an open image, upright."""
     pixels = _rgb(image)
     return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
-
-
-def verify_image(path: PathLike) -> None:
-    """Raise `ImageError` for a file that is cut short; decodes only one without an end marker."""
-    try:
-        with open(path, "rb") as file:
-            file.seek(max(os.fstat(file.fileno()).st_size - 8, 0))
-            whole = file.read().endswith((b"\xff\xd9", b"IEND\xaeB`\x82"))
-    except OSError:
-        whole = False
-    if not whole:
-        read_image(path, 64)
 
 
 def fitted_size(size: tuple[int, int], longer: int) -> tuple[int, int]:
@@ -127,13 +123,13 @@ def encode_image(pixels: np.ndarray, suffix: str = ".jpg", quality: int = 90) ->
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[Image.Image]:
+def _opened(path: PathLike) -> Iterator[tuple[Image.Image, BinaryIO]]:
     too_large = f"larger than the limit of {limits.IMAGE_PIXELS:,} pixels"
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        with open(path, "rb") as file, Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > limits.IMAGE_PIXELS:
                 raise ImageError(path, too_large)
-            yield image
+            yield image, file
     except Image.DecompressionBombError:
         raise ImageError(path, too_large) from None
     except UnidentifiedImageError:
@@ -143,7 +139,8 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
         raise ImageError(path, cause) from None
 
 
-def _header(image: Image.Image) -> Header:
+def _upright_shape(image: Image.Image) -> tuple[int, int, int]:
+    """The upright width and height, and the EXIF orientation."""
     orientation = 1
     # Asked of a PNG without the chunk, `getexif` would decode the whole image to look for one.
     if "exif" in image.info or image.format == "TIFF":
@@ -151,7 +148,7 @@ def _header(image: Image.Image) -> Header:
     # Pillow turns a TIFF itself, size included.
     swapped = image.format != "TIFF" and orientation in (5, 6, 7, 8)
     width, height = image.size[::-1] if swapped else image.size
-    return Header(width, height, orientation if orientation in TURNS else 1)
+    return width, height, orientation if orientation in TURNS else 1
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

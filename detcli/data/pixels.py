@@ -6,7 +6,7 @@ import numpy as np
 
 from detcli.console import progress
 from detcli.data.formats.builder import Labels
-from detcli.data.images import TURNS, ImageError, read_header
+from detcli.data.images import TURNS, Header, ImageError, read_header
 from detcli.data.table import Problems, Table
 from detcli.errors import UserError
 from detcli.parallel import in_processes
@@ -26,7 +26,8 @@ def to_pixels(labels: Labels, problems: Problems) -> Table:
         problems.add("swapped corners", table.sources[row], f"{table.names[row]}: put in order")
         xywh[box, :2] += np.minimum(xywh[box, 2:], 0)
         xywh[box, 2:], area[box] = np.abs(xywh[box, 2:]), np.nan
-    files, sizes, orientations = _read_headers(table, problems)
+    table, orientations = _with_headers(table, problems)
+    files, sizes = table.files, table.sizes
     if labels.normalised:
         xywh *= np.tile(sizes[table.image], 2)
     for row in np.flatnonzero((stored > 0).all(1) & (stored != sizes).any(1)).tolist():
@@ -54,12 +55,14 @@ def to_pixels(labels: Labels, problems: Problems) -> Table:
         else:
             problems.add("wrong stored size", files[row], f"{found}; boxes left as they are")
     area = np.where(np.isnan(area), xywh[:, 2] * xywh[:, 3], area)
-    return replace(table, files=files, sizes=sizes, xywh=xywh, area=area)
+    return replace(table, xywh=xywh, area=area)
 
 
-def _read_headers(table: Table, problems: Problems) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Readable files (N,), upright sizes (N, 2) or else the stored ones, and orientations (N,)."""
-    files, sizes, orientations = table.files.copy(), table.sizes.copy(), np.ones(len(table), int)
+def _with_headers(table: Table, problems: Problems) -> tuple[Table, np.ndarray]:
+    """The table with what its files say, and their orientations (N,). Without a readable file,
+    an image keeps its stored size."""
+    files, found = table.files.copy(), np.zeros((len(table), len(Header._fields)), np.int64)
+    found[:, :2] = table.sizes
     rows = np.flatnonzero(files != "")
     for name, source in zip(table.names[files == ""], table.sources[files == ""]):
         problems.add(MISSING, name, f"not found; named by {source}")
@@ -71,8 +74,9 @@ def _read_headers(table: Table, problems: Problems) -> tuple[np.ndarray, np.ndar
             problems.add(CORRUPT, files[row], header.cause)
             files[row] = ""
         else:
-            sizes[row, 0], sizes[row, 1], orientations[row] = header
-    return files, sizes, orientations
+            found[row] = header
+    sizes, (orientations, marks, sealed) = found[:, :2].copy(), found[:, 2:].T
+    return replace(table, files=files, sizes=sizes, marks=marks, sealed=sealed > 0), orientations
 
 
 def _same_shape(a: np.ndarray, b: np.ndarray) -> bool:

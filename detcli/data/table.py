@@ -14,7 +14,7 @@ from detcli.ops.boxes import clip_boxes, to_xyxy
 
 Id = int | str
 SPLITS = ("train", "val", "test")
-IMAGE_COLUMNS = ("names", "files", "sources", "ids", "sizes")
+IMAGE_COLUMNS = ("names", "files", "sources", "ids", "sizes", "marks", "sealed")
 BOX_COLUMNS = ("image", "label", "xywh", "area", "crowd", "difficult")
 
 
@@ -35,6 +35,14 @@ class Table:
     area: np.ndarray  # (M,) float64
     crowd: np.ndarray  # (M,) bool
     difficult: np.ndarray  # (M,) bool
+    # What opening the files showed, so that no check has to open them again. Zeros until then.
+    marks: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # equal for copies
+    sealed: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # known to be whole
+
+    def __post_init__(self) -> None:
+        for name in ("marks", "sealed"):
+            if not len(column := getattr(self, name)):
+                object.__setattr__(self, name, np.zeros(len(self), column.dtype))
 
     def __len__(self) -> int:
         return len(self.names)

@@ -4,17 +4,15 @@ The teacher labels the unlabelled images, and on all images its features are a h
 student's neck learns to match. It sees each image once, before training.
 """
 
-import hashlib
 import math
 import time
 from dataclasses import replace
 
-import numpy as np
-
 from detcli.config import Config
 from detcli.console import log, progress
 from detcli.data.augment import build_augmentations
-from detcli.data.classes import match_classes
+from detcli.data.classes import lacking_classes, match_classes
+from detcli.data.repeats import new_images
 from detcli.data.table import Dataset, Table
 from detcli.engine.batches import Batches
 from detcli.engine.feature_cache import FeatureCache, map_of, traceable
@@ -72,19 +70,17 @@ def taught_images(teacher: Stored, config: Config, dataset: Dataset) -> Table:
     """
     card = teacher.card
     places = match_classes(card.classes, dataset.classes)
-    used = np.sum([table.class_counts() for table in dataset.splits.values()], 0)
-    if lacking := [n for i, n in enumerate(dataset.classes) if used[i] and i not in places]:
+    if lacking := lacking_classes(places, *dataset.splits.values()):
         raise UserError(
             f"The teacher lacks the classes {', '.join(lacking[:10])}, so on unlabelled images it "
             "would teach them as background. Fine-tune it first, or use data.rename."
         )
     # A validation image that is trained on would make every score read too high.
-    known = {_content(file) for table in dataset.splits.values() for file in table.files if file}
-    files = [
-        file for file in image_files(str(config.data.unlabelled)) if _content(file) not in known
-    ]
+    files = new_images(given := image_files(str(config.data.unlabelled)), dataset)
     if not files:
         raise UserError(f"{config.data.unlabelled}: holds only images that the dataset has too.")
+    if copies := len(given) - len(files):
+        log.info(f"note: unlabelled images that the dataset has too ({copies:,}) are left out.")
     # Kept in the cache, so that a resumed run has the very same boxes.
     journal = cache_folder() / "taught" / f"{teacher.fingerprint(card)}.jsonl"
     journal.parent.mkdir(parents=True, exist_ok=True)
@@ -95,11 +91,3 @@ def taught_images(teacher: Stored, config: Config, dataset: Dataset) -> Table:
     table = replace(table, crowd=scores < threshold).with_classes(dataset.classes, places)
     log.info(f"The teacher found {(~table.crowd).sum():,} objects in {len(table):,} more images.")
     return table
-
-
-def _content(file: str) -> tuple[int, bytes]:
-    """Enough to tell that two files are the same image, without reading all of each."""
-    with open(file, "rb") as stream:
-        size = stream.seek(0, 2)
-        stream.seek(size // 2)
-        return size, hashlib.blake2b(stream.read(4096), digest_size=16).digest()

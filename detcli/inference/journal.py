@@ -75,6 +75,7 @@ def as_table(entries: Sequence[Entry], classes: list[str]) -> tuple[Table, np.nd
         area=rows[:, 2] * rows[:, 3],
         crowd=none,
         difficult=none,
+        sealed=np.ones(len(files), bool),  # each has been decoded
     )
     return table, rows[:, 4]
 

@@ -1,12 +1,15 @@
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from detcli.data.images import ImageError, read_header, read_image, verify_image
+from detcli.data.cache import ImageCache
+from detcli.data.images import ImageError, read_header, read_image
 from detcli.data.read import read_dataset
+from detcli.data.table import Problems
 from tests.samples import coco_json, picture, write
 
 
@@ -68,10 +71,13 @@ def test_any_mode_looks_as_in_a_viewer(tmp_path, image, suffix, colour):
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "bmp"])
 def test_a_file_that_is_cut_short_is_noticed(tmp_path, suffix):
-    path = picture(tmp_path / f"a.{suffix}", (300, 300))
-    verify_image(write(path, path.read_bytes() + b"trailing bytes are harmless"))
-    with pytest.raises(ImageError, match="corrupt"):
-        verify_image(write(path, path.read_bytes()[:2000]))
+    whole = picture(tmp_path / f"whole.{suffix}", (300, 300)).read_bytes()
+    write(tmp_path / f"longer.{suffix}", whole + b"trailing bytes are harmless")
+    write(tmp_path / f"cut.{suffix}", whole[:2000])
+    write(tmp_path / "whole.txt", "0 0.5 0.5 0.2 0.2")
+    dataset, problems = read_dataset(tmp_path), Problems()
+    ImageCache(dataset.splits["train"], 64).fill(0, problems)
+    assert [(p.kind, Path(p.file).stem) for p in problems] == [("corrupt images", "cut")]
 
 
 @pytest.mark.filterwarnings("ignore:Image size")
