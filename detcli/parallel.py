@@ -24,14 +24,14 @@ def usable_cores() -> int:
 
 
 def restarts() -> int:
-    """How often `torchrun` has started this job again."""
+    """How often `torchrun` has started this machine's workers again after a failure of theirs."""
     return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
 
 
 def threads() -> int:
-    """The threads that a model may use: `OMP_NUM_THREADS`, as torch has it, or else all cores."""
+    """The threads that a model may use: `OMP_NUM_THREADS`, as torch has it, or else the cores."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdecimal() and int(asked) else usable_cores()
+    return int(asked) if asked.isdecimal() and int(asked) else min(usable_cores(), MOST_THREADS)
 
 
 def in_threads(

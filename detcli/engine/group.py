@@ -4,15 +4,14 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
+from detcli.engine.launcher import PATIENCE, agree_on_attempt, launcher_store
 from detcli.errors import RunError, UserError
-from detcli.parallel import restarts
 
 Value = TypeVar("Value")
 
@@ -89,11 +88,10 @@ def joined(device: torch.device) -> Iterator[Group]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    patience = timedelta(hours=1)
-    store, _, _ = next(dist.rendezvous("env://", group.rank, group.size, timeout=patience))
     # The launcher's store outlives a restart, with the dead workers' addresses still in it.
-    store = dist.PrefixStore(f"detcli-{restarts()}", store)
+    attempt = agree_on_attempt(launcher_store(), group.rank, group.size)
+    store = dist.PrefixStore(f"attempt-{attempt}", launcher_store())
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, None, patience, group.size, group.rank, store)
+    dist.init_process_group(backend, None, PATIENCE, group.size, group.rank, store)
     yield group
     dist.destroy_process_group()
