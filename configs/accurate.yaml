@@ -6,13 +6,19 @@ model:
   head: {type: decoupled, bins: 16}
   assigner: {type: task_aligned}
   refine: true  # a second look at each box
+  vote: true  # boxes of one object are averaged
+  mirror: true  # with those from the mirror image
   loss: {class: {type: bce}, box: {type: ciou}}
   nms: {type: hard, iou: 0.6}
 data:
   path: demo  # or pass --data
   size: auto
   augment:
+    mosaic: {p: 0.6, after: 5, until: 0.85}
     zoom: {low: 0.85, high: 1.18}
     flip: {horizontal: 0.5, vertical: 0}  # wrong for digits, text and arrows
+    color: {}
+  token_dropout: 0.5
 train:
   epochs: auto
+  weight_decay: 0.1

@@ -4,6 +4,7 @@ model:
   neck: {type: fpn, channels: 64}
   head: {type: decoupled, bins: 16}
   assigner: {type: task_aligned}
+  vote: true  # boxes of one object are averaged
   loss: {class: {type: bce}, box: {type: ciou}}
   nms: {type: hard, iou: 0.6}
 data:

@@ -12,27 +12,27 @@ if TYPE_CHECKING:
     from detcli.api.bench import bench_model as bench_model
     from detcli.api.datasets import check_data as check_data
     from detcli.api.datasets import convert_data as convert_data
-    from detcli.api.deploy import export as export
-    from detcli.api.deploy import prune as prune
+    from detcli.api.exporting import export as export
     from detcli.api.labelling import label as label
     from detcli.api.loading import load as load
+    from detcli.api.pruning import prune as prune
     from detcli.api.scoring import compare as compare
     from detcli.api.scoring import evaluate as evaluate
     from detcli.api.training import train as train
     from detcli.errors import RunError as RunError
     from detcli.errors import UserError as UserError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _HOMES = {
     "bench_model": "api.bench",
     "check_data": "api.datasets",
     "compare": "api.scoring",
     "convert_data": "api.datasets",
     "evaluate": "api.scoring",
-    "export": "api.deploy",
+    "export": "api.exporting",
     "label": "api.labelling",
     "load": "api.loading",
-    "prune": "api.deploy",
+    "prune": "api.pruning",
     "train": "api.training",
     "RunError": "errors",
     "UserError": "errors",

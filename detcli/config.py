@@ -109,6 +109,12 @@ class ModelConfig(Section):
     refine: Annotated[
         bool, Meta(description="Give a dense head's best boxes a second look, for tighter sides.")
     ] = False
+    vote: Annotated[
+        bool, Meta(description="Move a dense head's best boxes to the mean of those like them.")
+    ] = False
+    mirror: Annotated[
+        bool, Meta(description="A dense head also looks at each image's mirror image.")
+    ] = False
     loss: LossConfig = field(default_factory=LossConfig)
     nms: NmsConfig = field(default_factory=NmsConfig)
 
@@ -157,6 +163,9 @@ class DataConfig(Section):
     features_gb: Annotated[
         Weight, Meta(description="Memory for a frozen ViT's features, and for a teacher's.")
     ] = 4.0
+    token_dropout: Annotated[
+        float, Meta(ge=0, le=0.9, description="Share of a cached ViT's channels hidden in a step.")
+    ] = 0.0
 
     def __post_init__(self) -> None:
         if 0 < self.tile < 32:

@@ -4,7 +4,7 @@ import codecs
 import mmap
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,10 @@ OUTPUT_MARK = ".detcli-output"
 
 
 @contextmanager
-def open_input(path: PathLike, limit: int) -> Iterator[Any]:
+def open_input(path: PathLike, limit: int, buffering: int = -1) -> Iterator[Any]:
     """Open one of the user's files as bytes, unless it is larger than `limit`."""
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering) as file:
             if os.fstat(file.fileno()).st_size > limit:
                 raise UserError(f"{path}: larger than the limit of {limit >> 20:,} MB.")
             yield file
@@ -34,7 +34,7 @@ def open_input(path: PathLike, limit: int) -> Iterator[Any]:
 
 def read_text(path: PathLike, limit: int = limits.SMALL_FILE_BYTES) -> str:
     """A UTF-8 file's text, without its byte-order mark."""
-    with open_input(path, limit) as file:
+    with open_input(path, limit, buffering=0) as file:
         data = file.read()
     try:
         text: str = data.decode("utf-8-sig")
@@ -175,9 +175,47 @@ def numbered(folder: Path) -> Path:
             number += 1
 
 
+class FreeNames:
+    """Gives out names that differ even without their case, by numbering those that are taken."""
+
+    def __init__(self, taken: Iterable[str] = (), joint: str = "-") -> None:
+        self.joint = joint
+        # Each name with the last number tried for it, so that a thousand namesakes stay quick.
+        self.numbers = {name.lower(): 1 for name in taken}
+
+    def take(self, stem: str, suffix: str = "") -> str:
+        """The name itself, or the first of `stem-2`, `stem-3`... with the suffix that is free."""
+        name = stem + suffix
+        wanted = name.lower()
+        while name.lower() in self.numbers:
+            self.numbers[wanted] += 1
+            name = f"{stem}{self.joint}{self.numbers[wanted]}{suffix}"
+        self.numbers[name.lower()] = 1
+        return name
+
+
 def make_output_folder(folder: Path) -> None:
     """Create a folder. A new or empty one is marked, so that it is never read as part of a dataset
     or as images to predict on, as `runs/` would be after `--data .`."""
     folder.mkdir(parents=True, exist_ok=True)
     if not any(folder.iterdir()):
         (folder / OUTPUT_MARK).touch()
+
+
+@contextmanager
+def locked_output(folder: Path) -> Iterator[None]:
+    """Make an output folder, and keep other runs out. The lock goes when the process dies."""
+    from filelock import FileLock, Timeout  # it imports asyncio, which `predict` need not wait for
+
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        make_output_folder(folder)
+        lock.acquire()
+    except Timeout:
+        raise UserError(f"Another run is writing into {folder}. Choose another --out.") from None
+    except OSError as error:
+        raise UserError(f"Cannot write into {folder}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()

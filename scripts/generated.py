@@ -1,13 +1,18 @@
 """Large seeded datasets for the benchmarks. Arguments come as text."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import msgspec
 import numpy as np
 
 from detcli.data.demo import CLASSES, draw_scene
-from detcli.data.images import encode_image, resize
+from detcli.data.formats import coco as coco_format
+from detcli.data.images import encode_image, read_image, resize
+from detcli.data.read import read_dataset
+from detcli.data.table import join_tables, text_column
 
 CATEGORIES = [{"id": number, "name": f"class {number}"} for number in range(1, 81)]
 
@@ -89,9 +94,33 @@ def yolo_folder(folder: str, images: str) -> None:
         for number in range(count):
             jpeg, text = scenes[number % len(scenes)]
             comment = f"{split} {number}".encode() + bytes(int(rng.integers(2000)))
-            segment = b"\xff\xfe" + (len(comment) + 2).to_bytes(2) + comment
-            Path(f"{folder}/images/{split}/{number}.jpg").write_bytes(jpeg[:2] + segment + jpeg[2:])
+            Path(f"{folder}/images/{split}/{number}.jpg").write_bytes(commented(jpeg, comment))
             Path(f"{folder}/labels/{split}/{number}.txt").write_text(text)
     Path(folder, "data.yaml").write_text(
         f"train: images/train\nval: images/val\nnames: {[*CLASSES]}\n"
     )
+
+
+def repeated(folder: str, labels: str, images: str, copies: str) -> None:
+    """A dataset of JPEGs several times over as `data`, a fifth as val; and train as `clip.mp4`."""
+    whole = read_dataset(labels, images or None).splits["train"]
+    in_val = np.arange(len(whole)) % 5 == 0
+    for split, mask in (("val", in_val), ("train", ~in_val)):
+        table = join_tables([whole.select_images(mask)] * int(copies))
+        table = replace(table, names=text_column(f"{split}/{n}.jpg" for n in range(len(table))))
+        os.makedirs(f"{folder}/data/{split}")
+        for name, file in zip(table.names, table.files):
+            jpeg = commented(Path(file).read_bytes(), name.encode())
+            Path(folder, "data", name).write_bytes(jpeg)
+        Path(folder, f"data/{split}.json").write_bytes(
+            msgspec.json.encode(coco_format.document(table))
+        )
+    clip = cv2.VideoWriter(f"{folder}/clip.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 30, (1280, 720))
+    for file in table.files:
+        clip.write(resize(read_image(file)[0], (1280, 720))[..., ::-1])
+    clip.release()
+
+
+def commented(jpeg: bytes, comment: bytes) -> bytes:
+    """The same picture as another file."""
+    return jpeg[:2] + b"\xff\xfe" + (len(comment) + 2).to_bytes(2) + comment + jpeg[2:]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from detcli.api.deploy import calibration_images
+from detcli.api.exporting import calibration_images
 from detcli.api.options import as_overrides
 from detcli.api.scoring import model_and_table
 from detcli.bench.figures import trade_off_figure
@@ -58,7 +58,7 @@ def bench_model(
 def _ways(stored: Stored, card: Card) -> Iterator[tuple[str, str, Predictor]]:
     """Each runtime and precision, with its predictor."""
     predictor = stored.predictor(card)
-    if isinstance(predictor.detector, OnnxDetector):
+    if stored.kind == "onnx":
         yield "onnx", "as exported", predictor
         return
 
@@ -77,8 +77,8 @@ def _ways(stored: Stored, card: Card) -> Iterator[tuple[str, str, Predictor]]:
             detector.precision = before
     if card.hub is None:
         export = Export(stored, card, calibration_images(card), nms=True)
-        yield "onnx", "fp32", Predictor(OnnxDetector(export.float), card, batch=1)
+        yield "onnx", "fp32", Predictor(OnnxDetector(export.float), card)
         try:
-            yield "onnx", "int8", Predictor(OnnxDetector(export.int8()), card, batch=1)
+            yield "onnx", "int8", Predictor(OnnxDetector(export.int8()), card)
         except UserError as error:
             log.info(f"note: {error}")

@@ -1,17 +1,15 @@
-"""Making a model ready to ship: exporting it, and pruning it."""
+"""Exporting a model as one ONNX file."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from detcli.api.loading import adjusted, open_model
 from detcli.api.options import as_overrides
 from detcli.api.scoring import with_data
-from detcli.api.training import train
 from detcli.bench.models import Setting, measure
-from detcli.config import Overrides, load_config
+from detcli.config import Overrides
 from detcli.console import log
 from detcli.data.demo import DEMO_SETS
 from detcli.data.images import read_image
@@ -25,22 +23,7 @@ from detcli.inference.predictor import Predictor
 from detcli.inference.runtime import OnnxDetector
 from detcli.parallel import in_threads
 
-if TYPE_CHECKING:
-    from detcli.engine.outputs import Run
-
 CALIBRATION_IMAGES = 64
-# A pruned backbone has to learn again at once, in all its layers, at the size that it knows.
-AFTER_PRUNING = {
-    "model.backbone.freeze": 0,
-    "train.thaw": 0,
-    "data.start_size": 1,
-    "train.epochs": "auto",
-    "train.teacher": None,
-    "data.unlabelled": None,
-    "train.device": "auto",
-    "train.precision": "auto",
-    "train.batch": "auto",
-}
 
 
 @dataclass(frozen=True)
@@ -78,14 +61,15 @@ def export(
         log.warning(f"note: {source.path} is gone, so the export is checked on generated images.")
         source.path, source.images = "demo", None
 
-    from detcli.deploy.export import Export
+    from detcli.deploy.export import CHECKED_IMAGES, Export
 
-    made = Export(stored, card, calibration_images(card, CALIBRATION_IMAGES if int8 else 4), nms)
+    count = CALIBRATION_IMAGES if int8 else CHECKED_IMAGES
+    made = Export(stored, card, calibration_images(card, count), nms)
     forms, contents = [], {"fp32": made.float} | ({"int8": made.int8()} if int8 else {})
     if int8:
         table = scoring_table(source, None, card.held_out, True, source.rename)
         for name, content in contents.items():
-            predictor = Predictor(OnnxDetector(content), card, batch=1)
+            predictor = Predictor(OnnxDetector(content), card)
             forms.append((len(content), measure(predictor, table, "onnx", name)))
     file = Path(out or Path(stored.name).with_name(f"model{'-int8' * int8}.onnx")).expanduser()
     write_file(file, contents["int8" if int8 else "fp32"])
@@ -107,40 +91,3 @@ def calibration_images(card: Card, count: int = CALIBRATION_IMAGES) -> list[np.n
         return card.preprocessing.resized(pixels[y1:y2, x1:x2])
 
     return list(in_threads(lambda pair: view(*pair), zip(files, rng.random(len(files)))))
-
-
-def prune(
-    model: PathLike | None = None,
-    *,
-    flops: float = 0.6,
-    data: PathLike | None = None,
-    images: PathLike | None = None,
-    out: PathLike | None = None,
-    epochs: int | None = None,
-    minutes: float | None = None,
-    device: str | None = None,
-    overrides: Overrides = (),
-    started: float | None = None,
-) -> "Run":
-    """Remove whole channels until a model has the share `flops` of its FLOPs, and fine-tune it.
-
-    The result is a run like any other.
-    """
-    if not 0 < flops < 1:
-        raise UserError(f"--flops is the share to keep, between 0 and 1, such as 0.6; not {flops}.")
-    stored, options = open_model(model), as_overrides(overrides, data=data, images=images)
-    stored.require_native()
-    data_options = {key: value for key, value in options.items() if key.startswith("data.")}
-    config = with_data(stored, adjusted(stored.card, None, data_options), options).config
-    asked = AFTER_PRUNING | {"train.prune": flops} | options
-    config = load_config(None, asked, config)
-    return train(
-        config,
-        out=out,
-        epochs=epochs,
-        minutes=minutes,
-        device=device,
-        start_from=stored.name,
-        overrides={key: value for key, value in asked.items() if key.startswith("model.")},
-        started=started,
-    )

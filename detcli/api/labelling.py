@@ -12,9 +12,8 @@ from detcli.api.options import as_overrides
 from detcli.config import Overrides
 from detcli.data.images import ImageError
 from detcli.data.model_labelled import ANNOTATIONS, labelled_files
-from detcli.engine.run_folder import RunFolder
 from detcli.errors import RunError, UserError
-from detcli.files import PathLike, read_json, write_file, write_json
+from detcli.files import PathLike, locked_output, read_json, write_file, write_json
 from detcli.inference.journal import as_table, detect_files
 from detcli.inference.sources import image_files
 
@@ -67,7 +66,7 @@ def label(
     job = _Job(stored.fingerprint(card), min(threshold / 2, card.calibration.threshold / 4))
     record, unreadable = folder / ".labelling.json", list[ImageError]()
     job = _taken_up(job, record, threshold)
-    with RunFolder(folder).locked():
+    with locked_output(folder):
         write_json(record, job)
         try:
             journal, start = folder / ".labelling.jsonl", lambda: stored.predictor(card)

@@ -148,13 +148,14 @@ def from_model(
     nms.make_room(table.most_boxes)
     nms.max_detections = max(nms.max_detections, max_dets or 0)
     predictor, images = stored.predictor(card), ImageCache(table, card.preprocessing.size)
-    if (device := getattr(predictor.detector, "device", None)) is None:  # not a torch model
+    if stored.kind == "onnx":
         return Scored(table, predictor.results(images), stored.name, card, own_val)
 
-    from detcli.engine.group import joined
+    from detcli.engine.device import pick_device
+    from detcli.engine.group import joined, launched
     from detcli.engine.validation import detect_all
 
-    with joined(device) as group:
+    with joined(pick_device(card.config.train.device, launched().local_rank)) as group:
         results = detect_all(predictor, images, group)
     return Scored(table, results, stored.name, card, own_val, group.leads)
 
@@ -168,14 +169,15 @@ def model_and_table(
     """
     stored = open_model(model, text_later=True)
     card, trained = adjusted(stored.card, config, options), stored.card.config.data
-    if not stored.knows_data and "data.path" not in options and card.config.data.path == "demo":
+    knows_data = stored.kind == "checkpoint"
+    if not knows_data and "data.path" not in options and card.config.data.path == "demo":
         raise UserError(f"{stored.name} names no data to score it on: add --data.")
     data = with_data(stored, card, options).config.data
     table = scoring_table(data, split, card.held_out, with_images=True, inherited=trained.rename)
     if stored.takes_text:
         card = card.finding(table.classes)
     model_to_table(card.classes, table)
-    own_val = stored.knows_data and data.path == trained.path and split in (None, "val")
+    own_val = knows_data and data.path == trained.path and split in (None, "val")
     return stored, card, table, own_val
 
 

@@ -14,13 +14,14 @@ from detcli.console import log
 from detcli.data.augment import resolve_augmentations
 from detcli.data.prepare import checked_labels, training_data
 from detcli.data.read import locate, read_dataset
+from detcli.engine.launcher import Claim
 from detcli.engine.resume import resumed_config
 from detcli.engine.run_folder import RunFolder, State
 from detcli.engine.stored import open_stored
 from detcli.errors import UserError
-from detcli.files import PathLike, numbered
+from detcli.files import PathLike, locked_output, numbered
 from detcli.inference.card import HUB, RUNS, find_checkpoint, is_hub_model, read_card
-from detcli.parallel import restarts, without_collection
+from detcli.parallel import without_collection
 
 if TYPE_CHECKING:
     from detcli.engine.outputs import Run
@@ -68,7 +69,7 @@ def train(
     file = _config_file(config)
     name = config if not isinstance(config, Config) else "pruned" if file.train.prune else "run"
     # After a worker dies, torchrun starts the same command again.
-    if restarts():
+    if (earlier := Claim()).made:
         resume, overwrite = True, False
     settings, folder = _asked_config(file, options, resume), _named_folder(name, out, resume)
     state, stored = State(asked=(flatten(file), flatten(settings))), None
@@ -98,9 +99,8 @@ def train(
         tutor, taught = open_teacher(settings, dataset.classes), None
         if tutor is not None and settings.data.unlabelled is not None:
             taught = group.from_leader(partial(taught_images, tutor, settings, dataset))
-        prepared = training_data(
-            settings.data, stored.held_out if stored else None, dataset, taught
-        )
+        held_out, spare = stored.held_out if stored else None, start.core_seconds(settings, group)
+        prepared = training_data(settings.data, held_out, dataset, taught, spare)
         if stored is None:
             start.settle_config(settings, prepared, where)
             detector, card = start.start_model(settings, prepared)
@@ -111,13 +111,14 @@ def train(
 
         def claim() -> Path:
             own = folder or RunFolder(new_folder(name, settings.data.path))
-            stack.enter_context(own.locked())
+            stack.enter_context(locked_output(own.path))
             if not (resume or overwrite):
                 _refuse_existing(own)
             if resume and state.step != (own.read_state().step if own.last.exists() else 0):
                 raise UserError(f"Another run wrote into {own.path} meanwhile. Try again.")
             for old in own.files if overwrite else ():
                 old.unlink()
+            earlier.make()
             return own.path
 
         own = RunFolder(group.from_leader(claim))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from detcli.config import Positive, Share
+from detcli.config import Positive, Share, Whole
 from detcli.data.images import resize
 from detcli.ops.boxes import box_area, clip_boxes
 from detcli.registry import AUGMENTATIONS
@@ -52,6 +52,7 @@ class Context(NamedTuple):
     canvas: tuple[int, int]  # the batch's width and height
     progress: float  # of the run, from 0 to 1
     other: Callable[[], Sample]  # a random sample of the training set
+    epoch: int = 0
 
 
 Augmentation = Callable[[Sample, Context], Sample]
@@ -124,16 +125,17 @@ class Zoom:
 
 @AUGMENTATIONS.register("mosaic")
 class Mosaic:
-    """With chance `p`, join crops of four images. It stops at the share `until` of the run."""
+    """With chance `p`, join crops of four images: `after` so many epochs, and `until` this share
+    of the run."""
 
     traces_pieces = True
 
-    def __init__(self, *, p: Share = 0.5, until: Share = 0.8) -> None:
-        self.p, self.until = p, until
+    def __init__(self, *, p: Share = 0.5, after: Whole = 0, until: Share = 0.8) -> None:
+        self.p, self.after, self.until = p, after, until
 
     def __call__(self, sample: Sample, context: Context) -> Sample:
         rng, (width, height) = context.rng, context.canvas
-        if context.progress >= self.until or rng.random() >= self.p:
+        if context.epoch < self.after or context.progress >= self.until or rng.random() >= self.p:
             return sample
         x, y = (rng.uniform(0.3, 0.7, 2) * context.canvas).astype(int).tolist()
         pixels, parts = np.empty((height, width, 3), np.uint8), list[Sample]()

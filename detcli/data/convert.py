@@ -1,6 +1,7 @@
 """Writing a dataset in another format, with its images."""
 
 import shutil
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from detcli.data.images import encode_image, read_header, read_image
 from detcli.data.table import Dataset, Table, default_ids, text_column
 from detcli.data.tree import name_of, stem_of
 from detcli.errors import UserError, suggest
-from detcli.files import PathLike, staged_folder
+from detcli.files import FreeNames, PathLike, staged_folder
 from detcli.ops.boxes import to_xywh
 
 
@@ -26,14 +27,14 @@ def write_dataset(dataset: Dataset, to: str, out: PathLike) -> list[str]:
     if out.is_relative_to(dataset.path):
         raise UserError(f"{out} lies inside the dataset. Choose a folder outside it.")
     losses: dict[str, int] = {}
-    taken: dict[str, set[str]] = {}
+    stems = defaultdict[Path, FreeNames](lambda: FreeNames(joint="_"))
     splits = {}
     with staged_folder(out) as folder:
         for split, table in dataset.splits.items():
             table = _fit_to_format(table, to, writer.KEEPS, losses)
             images = folder / writer.image_folder(split)
             images.mkdir(parents=True, exist_ok=True)
-            names = copy_images(table, images, taken.setdefault(str(images), set()), losses)
+            names = copy_images(table, images, stems[images], losses)
             splits[split] = replace(table, names=names)
         writer.write(splits, folder)
     return [f"{count:,} {what}" for what, count in losses.items() if count]
@@ -72,7 +73,7 @@ def _fit_to_format(table: Table, to: str, keeps: set[str], losses: dict[str, int
     return table
 
 
-def copy_images(table: Table, folder: Path, taken: set[str], losses: dict[str, int]) -> np.ndarray:
+def copy_images(table: Table, folder: Path, stems: FreeNames, losses: dict[str, int]) -> np.ndarray:
     """Copy the images under names whose stems are distinct, and return the names."""
     names = []
     for name, file in zip(progress(table.names, desc="Copying images"), table.files):
@@ -81,11 +82,7 @@ def copy_images(table: Table, folder: Path, taken: set[str], losses: dict[str, i
         turned = bool(file) and read_header(file).orientation != 1
         base, suffix = stem_of(name).strip().lstrip(".") or "image", Path(name).suffix
         suffix = ".png" if turned and suffix.lower() not in (".jpg", ".jpeg") else suffix
-        stem, number = base, 1
-        while stem.lower() in taken:
-            number += 1
-            stem = f"{base}_{number}"
-        taken.add(stem.lower())
+        stem = stems.take(base)
         names.append(stem + suffix)
         if turned:
             kind = ".png" if suffix == ".png" else ".jpg"
@@ -93,7 +90,7 @@ def copy_images(table: Table, folder: Path, taken: set[str], losses: dict[str, i
         elif file:
             shutil.copyfile(file, folder / names[-1])
         for what, happened in (
-            ("images are renamed, as their names collide", number > 1),
+            ("images are renamed, as their names collide", stem != base),
             ("EXIF-rotated photos are saved upright", turned),
             ("images were not found, so only their labels are written", not file),
         ):

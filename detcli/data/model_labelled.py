@@ -15,6 +15,7 @@ from detcli.console import printable
 from detcli.data.convert import copy_images
 from detcli.data.formats import coco
 from detcli.data.table import Table
+from detcli.files import FreeNames
 
 ANNOTATIONS = "annotations/instances_train.json"
 IMAGES = coco.image_folder("train")
@@ -28,7 +29,7 @@ def labelled_files(
     `table` also holds the detections below the `threshold`, which count towards doubt only.
     """
     (folder / IMAGES).mkdir(parents=True, exist_ok=True)
-    table = replace(table, names=copy_images(table, folder / IMAGES, set(), {}))
+    table = replace(table, names=copy_images(table, folder / IMAGES, FreeNames(joint="_"), {}))
     doubts, keep = doubt(table, scores, threshold), scores >= threshold
     table, scores = table.select_boxes(keep), scores[keep]
     document = coco.document(table)

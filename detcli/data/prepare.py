@@ -55,10 +55,12 @@ def training_data(
     held_out: Sequence[str] | None = None,
     dataset: Dataset | None = None,
     taught: Table | None = None,
+    core_seconds: float = 0,
 ) -> TrainingData:
     """Split and cache `dataset`, or the config's. `held_out` repeats an earlier run's split.
 
-    `taught` images, which a teacher labelled, are only ever trained on.
+    `taught` images, which a teacher labelled, are only ever trained on. An automatic size grows
+    with `core_seconds`.
     """
     dataset = dataset or checked_labels(config)
     skip, problems = config.skip_bad_images, dataset.problems
@@ -78,7 +80,9 @@ def training_data(
         if not (table.visible & ~table.ignored).any():
             raise UserError(f"{config.path}: no labels found in {split}. See `detcli data check`.")
     train = train if taught is None else join_tables([train, taught])
-    size = (config.tile or automatic_size(train)) if config.size == "auto" else config.size
+    size = config.size
+    if size == "auto":
+        size = config.tile or automatic_size(train, core_seconds)
     caches, budget = [], 0 if config.tile else config.cache_gb * 1e9
     for table in (train, val):
         caches.append(cache := ImageCache(table, size))

@@ -31,13 +31,13 @@ def through_onnx(stored: Stored, card: Card) -> Predictor | None:
     model, train = card.config.model, card.config.train
     transformer = card.hub is not None or model.context.name is not None
     chosen = train.precision != "auto" or train.device not in ("auto", "cpu")
-    if not stored.knows_data or transformer or chosen or model.nms.type.startswith("soft"):
+    if stored.kind != "checkpoint" or transformer or chosen or model.nms.type.startswith("soft"):
         return None
     name = f"{__version__}-{train.device}-{stored.fingerprint(card)}.onnx"
     file = cache_folder() / "exports" / name
     with contextlib.suppress(UserError, RunError, OSError):
         if file.exists() or _export(stored, card, file):
-            return Predictor(OnnxDetector(file), card, batch=1)
+            return Predictor(OnnxDetector(file), card)
     return None
 
 
@@ -54,7 +54,11 @@ def _export(stored: Stored, card: Card, file: Path) -> bool:
     log.info("Preparing the model for this CPU; later starts are quick.")
     blots = np.random.default_rng(0).integers(0, 256, (12, 16, 3), dtype=np.uint8)
     image = resize(blots, card.preprocessing.fitted(16, 12))
-    write_file(file, Export(stored, card, [image], nms=True).float, durable=False)
+    try:
+        content = Export(stored, card, [image], nms=True).float
+    except (UserError, RunError):
+        content = b""  # opens as no model, and spares each later start the same try
+    write_file(file, content, durable=False)
     for old in sorted(file.parent.glob("*.onnx"), key=lambda path: path.stat().st_mtime)[:-KEPT]:
         old.unlink(missing_ok=True)
     return True

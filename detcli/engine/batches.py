@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import torch
 from torch.utils.data import DataLoader, Dataset
 
 from detcli.config import DataConfig
@@ -20,6 +21,8 @@ from detcli.engine.interrupts import leave_job_signals
 from detcli.engine.schedule import size_factor
 from detcli.inference.preprocess import Preprocessing
 from detcli.models.batch import Batch
+
+DROPOUT_EPOCHS = 12  # over which it rises: a short run has no time to overfit
 
 
 class Order(NamedTuple):
@@ -46,7 +49,7 @@ class Batches(Dataset[Batch]):
     ) -> None:
         self.images, self.preprocessing, self.seed, self.group = images, preprocessing, seed, group
         self.augmentations = build_augmentations(config.augment)
-        table, self.start_size = images.table, config.start_size
+        table, self.start_size, self.dropout = images.table, config.start_size, config.token_dropout
         self.shapes = np.ceil(table.sizes * images.size / table.sizes.max(1, keepdims=True) - 0.5)
         self.weights = repeat_factors(table, config.balance)
         self.tokens: FeatureCache | None = None  # the frozen ViT's
@@ -104,6 +107,12 @@ class Batches(Dataset[Batch]):
         samples = [self.augmented(row, order) for row in order.rows]
         caches = (self.tokens, self.hints)
         tokens, hints = (cache.assemble(samples) if cache else None for cache in caches)
+        if tokens is not None and self.dropout:
+            # Cached tokens are the same in every epoch, so a head would learn the images by heart.
+            share = self.dropout * min(order.epoch / DROPOUT_EPOCHS, 1)
+            rng = np.random.default_rng((self.seed, order.epoch, order.rows[0], 2))
+            kept = rng.random((len(tokens), 1, 1, tokens.shape[3])) >= share
+            tokens *= torch.from_numpy(kept) / (1 - share)
         return replace(Batch.of(samples), tokens=tokens, hints=hints)
 
     def augmented(self, row: int, order: Order) -> Sample:
@@ -116,7 +125,7 @@ class Batches(Dataset[Batch]):
             )
 
         sample = scaled(self.sample(row), order.scale, order.scale)
-        context = Context(rng, order.canvas, order.progress, other)
+        context = Context(rng, order.canvas, order.progress, other, order.epoch)
         for augment in self.augmentations:
             sample = augment(sample, context)
         return placed(sample, order.canvas)

@@ -1,6 +1,7 @@
 """Whether, and how finely, a run computes its frozen ViT's tokens ahead of training."""
 
 import hashlib
+import math
 import time
 from collections.abc import Sequence
 
@@ -24,17 +25,23 @@ COARSEST = 32  # pixels per token
 
 
 def fit_context(detector: Detector, card: Card, data: TrainingData) -> None:
-    """Give the ViT fewer tokens per image, if a timed run on a CPU would go mostly on them."""
-    context, minutes = _context_of(detector), card.config.train.minutes
-    if context is None or minutes is None:
+    """Give the ViT fewer tokens per image, if on a CPU they would then fit in memory, or would
+    else take too much of a timed run."""
+    if (context := _context_of(detector)) is None:
         return
-    asked, each = context.cell, _seconds_per_token(detector, context, card, data)
-    while (
-        context.cell < COARSEST and each * _tokens(context, card, data) > USUAL_SHARE * 60 * minutes
-    ):
-        context.cell += 2
-    if context.cell != asked:
-        log.info(f"To fit the time, model.context.cell is {context.cell}, not {asked}.")
+    cells, minutes = (
+        range(context.cell, max(context.cell, COARSEST) + 1, 2),
+        card.config.train.minutes,
+    )
+    counts = {cell: _tokens(cell, card, data) for cell in cells}
+    room = card.config.data.features_gb / _gigabytes(context, 1)
+    most = room if counts[cells[-1]] <= room else math.inf
+    if minutes is not None:
+        each = _seconds_per_token(detector, context, card, data)
+        most = min(most, USUAL_SHARE * 60 * minutes / each)
+    context.cell = next((cell for cell in cells if counts[cell] <= most), cells[-1])
+    if context.cell != cells[0]:
+        log.info(f"To fit time and memory, model.context.cell is {context.cell}, not {cells[0]}.")
     card.config.model.context.cell = context.cell
 
 
@@ -85,8 +92,8 @@ def _obstacle(
     data: TrainingData,
     augmentations: Sequence[Augmentation],
 ) -> str | None:
-    count, minutes = _tokens(context, card, data), card.config.train.minutes
-    if (needed := 2 * context.width * count / 1e9) > card.config.data.features_gb:
+    count, minutes = _tokens(context.cell, card, data), card.config.train.minutes
+    if (needed := _gigabytes(context, count)) > card.config.data.features_gb:
         return f"its features need {needed:.1f} GB, and data.features_gb allows less"
     if not traceable(augmentations):
         return "an augmentation does not say how it moves the pixels"
@@ -103,11 +110,15 @@ def _context_of(detector: Detector) -> Context | None:
     return next(found, None) if detector.device.type == "cpu" else None
 
 
-def _tokens(context: Context, card: Card, data: TrainingData) -> int:
+def _gigabytes(context: Context, tokens: int) -> float:
+    return 2 * context.width * tokens / 1e9
+
+
+def _tokens(cell: int, card: Card, data: TrainingData) -> int:
     """The tokens of all the run's images."""
     sizes = np.concatenate([data.train.table.sizes, data.val.table.sizes])
     sides = card.preprocessing.canvas(*(sizes.T * data.train.size / sizes.max(1)))
-    return int(context.grid(np.array(sides)).prod(0).sum())
+    return int(np.ceil(np.array(sides) / cell).prod(0).sum())
 
 
 def _seconds_per_token(

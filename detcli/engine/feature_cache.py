@@ -14,9 +14,8 @@ from torch import Tensor
 from detcli.data.augment import Augmentation, Piece, Sample
 from detcli.inference.preprocess import Preprocessing
 
-Features = Callable[
-    [Tensor], Tensor
-]  # from images (B, H, W, 3) to maps (B, h, w, C) that span them
+# From images (B, H, W, 3) to maps (B, h, w, C) that span them.
+Features = Callable[[Tensor], Tensor]
 
 
 class Map(NamedTuple):

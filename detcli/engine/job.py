@@ -7,10 +7,7 @@ import torch
 from detcli.console import log
 from detcli.data.prepare import TrainingData
 from detcli.engine.batches import Batches
-from detcli.engine.checkpoint import (
-    TRAINING,
-    read_tensors,
-)
+from detcli.engine.checkpoint import TRAINING, read_tensors
 from detcli.engine.context_cache import cache_context, fit_context
 from detcli.engine.device import place
 from detcli.engine.group import Group

@@ -6,21 +6,20 @@ After each round the batch norms are measured again, which puts those means back
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
 import torch
 import torch_pruning
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from detcli.console import log, progress
 from detcli.errors import UserError
 from detcli.models.batch import Batch
 from detcli.models.detector import Assembled, Detector
 from detcli.models.folding import unfolded
+from detcli.models.summary import count_flops
 
 CHUNK = 8  # channels go in eights, the width of a CPU's vector
 KEEP = 0.25  # of each layer's channels, at least
@@ -39,11 +38,10 @@ def prune(detector: Detector, share: float, batches: Iterator[Batch], size: int)
     example = torch.zeros(1, side, side, 3, dtype=torch.uint8)
     learning = {name for name, value in detector.named_parameters() if value.requires_grad}
     with unfolded(detector.eval().requires_grad_()):
-        whole = left = _flops(detector, example)
+        whole = left = count_flops(detector, example)
         count = -(-IMAGES // len(next(batches).images))
         sample = _joined([batch.images for batch in islice(batches, count)])
-        with _rebased(detector.backbone.body):
-            detector.features(sample)
+        adjust_norms(detector, sample, rebase)
         least = {m: KEEP * m.out_channels for m in detector.modules() if isinstance(m, nn.Conv2d)}
         bar = progress(total=1 - share, desc="Pruning", bar_format="{l_bar}{bar}|")
         with bar:
@@ -55,9 +53,8 @@ def prune(detector: Detector, share: float, batches: Iterator[Batch], size: int)
                     raise UserError(
                         f"Pruning the backbone cannot get below {left / whole:.0%} of the FLOPs."
                     )
-                with _measured(detector.backbone.body):
-                    detector.features(sample)
-                left = _flops(detector, example)
+                adjust_norms(detector, sample, _recentre)
+                left = count_flops(detector, example)
                 bar.update(1 - left / whole - bar.n)
     for name, value in detector.named_parameters():
         value.requires_grad_(name in learning).grad = None
@@ -133,49 +130,30 @@ def _importance(detector: Assembled, batches: Iterator[Batch]) -> dict[nn.Module
     return worth
 
 
-@contextmanager
-def _rebased(model: nn.Module) -> Iterator[None]:
-    """A pass within gives each batch norm the statistics of its input, and leaves its output."""
-
-    def rebase(norm: Any, inputs: tuple[Tensor]) -> None:
-        variance, mean = torch.var_mean(inputs[0], (0, 2, 3))
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        norm.bias += scale * (mean - norm.running_mean)
-        norm.weight.copy_(scale * (variance + norm.eps).sqrt())
-        norm.running_mean, norm.running_var = mean, variance
-
-    with _hooked(model, rebase):
-        yield
+@torch.no_grad()
+def adjust_norms(detector: Assembled, images: Tensor, adjust: Callable[..., None]) -> None:
+    """Run `images`, and call `adjust` on each batch norm of the backbone with its inputs."""
+    hooks = [norm.register_forward_pre_hook(adjust) for norm in _norms(detector.backbone.body)]
+    detector.features(images)
+    for hook in hooks:
+        hook.remove()
 
 
-@contextmanager
-def _measured(model: nn.Module) -> Iterator[None]:
-    """A pass within gives each batch norm the mean of its input."""
-
-    def measure(norm: Any, inputs: tuple[Tensor]) -> None:
-        norm.running_mean = inputs[0].mean((0, 2, 3))
-
-    with _hooked(model, measure):
-        yield
+def rebase(norm: Any, inputs: tuple[Tensor]) -> None:
+    """Give a batch norm the statistics of its input, and leave its output as it was."""
+    variance, mean = torch.var_mean(inputs[0], (0, 2, 3))
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    norm.bias += scale * (mean - norm.running_mean)
+    norm.weight.copy_(scale * (variance + norm.eps).sqrt())
+    norm.running_mean, norm.running_var = mean, variance
 
 
-@contextmanager
-def _hooked(model: nn.Module, hook: Any) -> Iterator[None]:
-    handles = [norm.register_forward_pre_hook(hook) for norm in _norms(model)]
-    with torch.no_grad():
-        yield
-    for handle in handles:
-        handle.remove()
+def _recentre(norm: Any, inputs: tuple[Tensor]) -> None:
+    norm.running_mean = inputs[0].mean((0, 2, 3))
 
 
 def _norms(model: nn.Module) -> list[Any]:
     return [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
-
-
-def _flops(detector: Detector, example: Tensor) -> float:
-    with FlopCounterMode(display=False) as counter:
-        detector.candidates(example, 1.0)
-    return counter.get_total_flops()
 
 
 def _joined(batches: list[Tensor]) -> Tensor:

@@ -2,16 +2,13 @@
 
 import csv
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from detcli.errors import UserError
-from detcli.files import make_output_folder, write_file
+from detcli.files import write_file
 from detcli.inference.card import read_metadata
 
 Record = dict[str, float | None]  # one epoch's row of history.csv
@@ -51,24 +48,6 @@ class RunFolder:
     def files(self) -> list[Path]:
         """Those of a run's files that exist."""
         return [file for file in vars(self).values() if file != self.path and file.exists()]
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other runs out. The system drops the lock when the process dies."""
-        lock = FileLock(self.path / ".lock", timeout=0)
-        try:
-            make_output_folder(self.path)
-            lock.acquire()
-        except Timeout:
-            raise UserError(
-                f"Another run is writing into {self.path}. Choose another --out."
-            ) from None
-        except OSError as error:
-            raise UserError(f"Cannot write into {self.path}: {error.strerror}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def read_state(self) -> State:
         """The state in `last`."""

@@ -4,14 +4,11 @@ import msgspec
 import torch
 
 from detcli.config import Config
+from detcli.console import log
 from detcli.data.augment import resolve_augmentations
 from detcli.data.prepare import TrainingData
 from detcli.engine.batches import Batches
-from detcli.engine.checkpoint import (
-    blank_detector,
-    carry_over,
-    load_detector,
-)
+from detcli.engine.checkpoint import blank_detector, carry_over, load_detector
 from detcli.engine.device import automatic_batch, place
 from detcli.engine.group import Group
 from detcli.engine.run_folder import RunFolder, State
@@ -23,22 +20,36 @@ from detcli.inference.preprocess import Preprocessing
 from detcli.models.build import build_detector, fit_model, resolve_model
 from detcli.models.detector import Detector
 from detcli.models.widths import fit_widths
+from detcli.parallel import threads
 
 
 def check_model(config: Config) -> None:
     """Refuse a wrong part, a mix that cannot work or absent weights before images are decoded."""
+    if config.model.mirror and config.model.nms.type == "none":
+        raise UserError("model.mirror finds each object twice, so it needs NMS.")
     if config.model.hub is None:
         build_detector(config.model, 1, download=config.train.start_from is None)
+
+
+def core_seconds(config: Config, group: Group) -> float:
+    """The work that a timed run may put into larger images. A model without a ViT is chosen for
+    its speed, so it gets none."""
+    if config.model.context.name is None or config.train.minutes is None:
+        return 0
+    return 60 * config.train.minutes * sum(group.gather(threads()))
 
 
 def settle_config(config: Config, data: TrainingData, device: torch.device) -> None:
     """Replace each `auto` that decides the weights by its value, and spell out the parts."""
     table, train = data.train.table, config.train
     config.data.size = data.train.size
-    config.data.augment = resolve_augmentations(config.data.augment)
+    config.data.augment = steps = resolve_augmentations(config.data.augment)
     if config.model.hub is None:
         config.model = resolve_model(config.model)
         fit_model(config.model, table, data.train.size)
+    if config.model.mirror and not steps.get("flip", {}).get("horizontal"):
+        log.info("Training mirrors no image, so model.mirror is off.")
+        config.model.mirror = False
     config.model.nms.make_room(max(table.most_boxes, data.val.table.most_boxes))
     if train.batch == "auto":
         train.batch = automatic_batch(device, len(table))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -17,7 +17,6 @@ from detcli.inference.card import HUB, Card, find_checkpoint, is_hub_model, read
 from detcli.inference.predictor import Predictor
 
 if TYPE_CHECKING:
-    from detcli.inference.runtime import OnnxDetector
     from detcli.models.detector import Detector
 
 
@@ -27,9 +26,9 @@ class Stored:
 
     name: str
     card: Card
-    network: "Callable[[Card], Detector] | OnnxDetector"
+    kind: Literal["checkpoint", "onnx", "hub"]  # only a checkpoint names the data that it learnt
+    build: Callable[[Card], Any]  # gives a `Detector` on the CPU, or an `OnnxDetector`
     takes_text: bool = False
-    knows_data: bool = False  # whether its config names the data that it was trained on
 
     @property
     def title(self) -> str:
@@ -55,7 +54,7 @@ class Stored:
 
     def require_torch(self) -> None:
         """Refuse an ONNX file."""
-        if not callable(self.network):
+        if self.kind == "onnx":
             raise UserError(f"{self.name}: an ONNX file only predicts. Name the run it came from.")
 
     def require_native(self) -> None:
@@ -70,15 +69,14 @@ class Stored:
     def detector(self, card: Card | None = None) -> "Detector":
         """The model in torch, on the CPU."""
         self.require_torch()
-        assert callable(self.network)
-        return self.network(card or self.card)
+        detector: Detector = self.build(card or self.card)
+        return detector
 
     def predictor(self, card: Card | None = None) -> Predictor:
         """The model on the card's device, ready to run."""
         card = card or self.card
-        if not callable(self.network):
-            self.network.use(card)
-            return Predictor(self.network, card, batch=1)
+        if self.kind == "onnx":
+            return Predictor(self.build(card), card)
 
         from detcli.engine.device import inference_batch, pick_device, place
         from detcli.engine.group import launched
@@ -96,19 +94,15 @@ def open_stored(model: PathLike | None) -> Stored:
         from detcli.models.hub.source import HubSource
 
         source = HubSource(str(model))
-        return Stored(
-            source.name,
-            source.card(),
-            lambda card: load_hub_detector(source, card),
-            source.family.takes_text,
-        )
+        build = partial(load_hub_detector, source)
+        return Stored(source.name, source.card(), "hub", build, source.family.takes_text)
     path = find_checkpoint(model)
     if path.suffix.lower() == ".onnx":
         from detcli.inference.runtime import OnnxDetector
 
         network = OnnxDetector(path)
-        return Stored(str(path), network.card, network)
-    return Stored(str(path), read_card(path), partial(_from_checkpoint, path), knows_data=True)
+        return Stored(str(path), network.card, "onnx", network.using)
+    return Stored(str(path), read_card(path), "checkpoint", partial(_from_checkpoint, path))
 
 
 def _from_checkpoint(path: Path, card: Card) -> "Detector":

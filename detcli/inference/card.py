@@ -13,7 +13,7 @@ from detcli.files import PathLike
 from detcli.inference.preprocess import Preprocessing
 from detcli.metrics.calibration import Calibration
 
-FORMAT = 2
+FORMAT = 3
 RUNS = Path("runs")
 HUB = "hf:"
 

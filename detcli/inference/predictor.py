@@ -36,7 +36,7 @@ class Views(NamedTuple):
 class Predictor:
     """A model that is ready to run."""
 
-    def __init__(self, detector: Detects, card: Card, batch: int = 4) -> None:
+    def __init__(self, detector: Detects, card: Card, batch: int = 1) -> None:
         self.detector, self.card, self.batch = detector, card, batch
 
     @property

@@ -1,6 +1,7 @@
 """Running an exported ONNX file in onnxruntime."""
 
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import onnxruntime
@@ -38,8 +39,8 @@ class OnnxDetector:
         self.has_nms = len(self.session.get_outputs()) > 2
         self.one_by_one = self.session.get_inputs()[0].shape[0] == 1
 
-    def use(self, card: Card) -> None:
-        """Take up the user's settings, as far as the file lets them change."""
+    def using(self, card: Card) -> Self:
+        """Itself with the user's settings, as far as the file lets them change."""
         own, asked = self.card.config.model.nms, card.config.model.nms
         if self.has_nms and (asked.type.startswith("soft") or asked.agnostic != own.agnostic):
             raise UserError(
@@ -48,6 +49,7 @@ class OnnxDetector:
         if card.config.train.device not in ("auto", "cpu"):
             raise UserError("detcli runs an ONNX file on the CPU. Leave out --device.")
         self.card = card
+        return self
 
     def detect(self, images: np.ndarray, min_score: float) -> list[Detections]:
         """Detections with raw scores, in the pixels of `images` (B, H, W, 3) uint8 RGB."""

@@ -74,4 +74,6 @@ class Video:
         if isinstance(self.source, int):
             return cv2.VideoCapture(self.source)
         # As an absolute path, a name such as `tcp:x.mp4` is no address.
-        return cv2.VideoCapture(os.path.abspath(self.source), cv2.CAP_FFMPEG)
+        capture = cv2.VideoCapture(os.path.abspath(self.source), cv2.CAP_FFMPEG)
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # not the default in OpenCV 4.11
+        return capture

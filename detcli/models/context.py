@@ -41,15 +41,11 @@ class Context(nn.Module):
         size = [side // STRIDE for side in images.shape[1:3]]
         return F.interpolate(tokens, size, mode="bilinear").permute(0, 2, 3, 1)
 
-    def grid(self, side: Any) -> Any:
-        """The tokens along a side of this many pixels."""
-        return (side + self.cell - 1) // self.cell
-
     @torch.no_grad()
     def tokens(self, images: Tensor) -> Tensor:
         """(B, h, w, `width`): the ViT's own grid, spread evenly over the whole of each image."""
         patch = self.body.eval().patch_embed.patch_size[0]
-        size = [self.grid(side) * patch for side in images.shape[1:3]]
+        size = [(side + self.cell - 1) // self.cell * patch for side in images.shape[1:3]]
         inputs = F.interpolate(images.permute(0, 3, 1, 2).float(), size, mode="bilinear")
         maps = self.body.forward_intermediates(
             (inputs - self.mean) / self.std, self.layers, intermediates_only=True

@@ -11,10 +11,11 @@ from detcli.errors import UserError
 from detcli.models.assigners.task_aligned import TaskAligned
 from detcli.models.backbones import Backbone
 from detcli.models.batch import Batch
-from detcli.models.detector import Assembled, Candidates
-from detcli.models.heads.base import DenseHead, DenseOutput
+from detcli.models.detector import Assembled
+from detcli.models.heads.base import DenseHead
 from detcli.models.losses.dense import DenseLoss
 from detcli.models.refiner import Refiner
+from detcli.models.voting import VOTERS, vote
 from detcli.registry import ASSIGNERS
 
 
@@ -41,6 +42,7 @@ class DenseDetector(Assembled):
             raise UserError(f"model.one_to_one: this head can only be trained by {name}.")
         self.criterion = DenseLoss(assigner, config.loss, head.extra)
         self.refiner = Refiner(neck.channels[0], neck.strides[0]) if config.refine else None
+        self.mirror, self.voters = config.mirror, VOTERS * config.vote * (1 + config.mirror)
         self.sole_head = copy.deepcopy(head) if config.one_to_one else None
         self.sole_criterion = DenseLoss(TaskAligned(top_k=1), config.loss, head.extra)
 
@@ -57,27 +59,23 @@ class DenseDetector(Assembled):
             losses["one_to_one"] = torch.stack(list(own.values())).sum()
         return losses
 
-    def scored_boxes(self, images: Tensor, min_score: float = 0) -> tuple[Tensor, Tensor]:
-        output, scores, finest = self._predict(images)
+    def scored_boxes(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """With `mirror`, the boxes of each image's mirror image follow its own."""
+        head, context = self.sole_head or self.head, self.backbone.context
+        with self.mixed_precision(images):
+            tokens = None if context is None else context(images)
+            if self.mirror:  # the ViT is most of the cost, so its tokens are only mirrored
+                images = torch.cat([images, images.flip(2)])
+                tokens = None if tokens is None else torch.cat([tokens, tokens.flip(2)])
+            maps = self.neck(self.backbone(images, tokens))
+            output = head(maps)
+        scores = head.scores(output)
         boxes = output.coder.decode(output.coder.offsets(output.raw_boxes), output.priors.places)
         if self.refiner is not None:
-            boxes = self.refiner.refine_best(finest, boxes, scores, min_score)
-        return boxes, scores
-
-    def candidates(self, images: Tensor, min_score: float) -> list[Candidates]:
-        """Without a refiner, only the boxes that score are decoded."""
-        if self.refiner is not None:
-            return super().candidates(images, min_score)
-        (output, all_scores, _), found = self._predict(images), []
-        for image, scores in enumerate(all_scores):
-            prior, values, labels = self.best_scores(scores, min_score)
-            found.append((output.boxes_at(torch.full_like(prior, image), prior), values, labels))
-        return found
-
-    def _predict(self, images: Tensor) -> tuple[DenseOutput, Tensor, Tensor]:
-        """The head's output, its scores, and the finest level."""
-        head = self.sole_head or self.head
-        with self.mixed_precision(images):
-            maps = self.neck(self.backbone(images))
-            output = head(maps)
-        return output, head.scores(output), maps[0]
+            boxes = self.refiner.refine_best(maps[0], boxes, scores)
+        if self.mirror:
+            (boxes, mirrored), width = boxes.chunk(2), images.shape[2]
+            x1, y1, x2, y2 = mirrored.unbind(2)
+            boxes = torch.cat([boxes, torch.stack([width - x2, y1, width - x1, y2], 2)], 1)
+            scores = torch.cat(scores.chunk(2), 1)
+        return vote(boxes, scores, self.voters) if self.voters else boxes, scores

@@ -37,11 +37,8 @@ class Detector(nn.Module):
         """Named scalar losses, whose sum is minimised."""
         raise NotImplementedError
 
-    def scored_boxes(self, images: Tensor, min_score: float = 0) -> tuple[Tensor, Tensor]:
-        """All `xyxy` boxes (B, P, 4) and their scores (B, P, C), for images (B, H, W, 3) uint8.
-
-        A box that scores less than `min_score` may be left rough.
-        """
+    def scored_boxes(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """All `xyxy` boxes (B, P, 4) and their scores (B, P, C), for images (B, H, W, 3) uint8."""
         raise NotImplementedError
 
     def hints(self, images: Tensor) -> Tensor:
@@ -51,7 +48,7 @@ class Detector(nn.Module):
     def candidates(self, images: Tensor, min_score: float) -> list[Candidates]:
         """Each image's detections before NMS."""
         found = []
-        for boxes, scores in zip(*self.scored_boxes(images, min_score)):
+        for boxes, scores in zip(*self.scored_boxes(images)):
             rows, values, labels = self.best_scores(scores, min_score)
             found.append((boxes[rows], values, labels))
         return found

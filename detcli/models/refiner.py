@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from detcli.models.batch import Objects
 from detcli.models.layers import OUTPUT_GAIN, conv
+from detcli.models.voting import best_rows
 
 REFINED = 300  # of an image's boxes, the best first
 GRID, WIDTH = 12, 32  # the points that are read each way, and their channels
@@ -60,11 +61,9 @@ class Refiner(nn.Module):
         places = (logits.softmax(2) @ self.steps).reshape(boxes.shape[0], -1, 2, 2)  # axis, end
         return (centres + sizes * places).transpose(2, 3).flatten(2)
 
-    def refine_best(self, level: Tensor, boxes: Tensor, scores: Tensor, min_score: float) -> Tensor:
+    def refine_best(self, level: Tensor, boxes: Tensor, scores: Tensor) -> Tensor:
         """All boxes (B, P, 4), with the best by their scores (B, P, C) refined."""
-        best = scores.amax(2)
-        count = (best >= min_score).sum(1).max().clamp(1, REFINED)
-        rows = best.topk(count).indices.unsqueeze(2).expand(-1, -1, 4)  # type: ignore[arg-type]
+        rows = best_rows(scores, REFINED).expand(-1, -1, 4)
         return boxes.scatter(1, rows, self(level, boxes.gather(1, rows)))
 
     def loss(self, level: Tensor, objects: Objects) -> Tensor:

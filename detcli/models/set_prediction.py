@@ -54,7 +54,7 @@ class SetDetector(Assembled):
             losses["denoising"] = torch.stack(list(hinted.values())).sum() / divisor
         return losses
 
-    def scored_boxes(self, images: Tensor, min_score: float = 0) -> tuple[Tensor, Tensor]:
+    def scored_boxes(self, images: Tensor) -> tuple[Tensor, Tensor]:
         logits, boxes = self.head(self.features(images))
         return boxes[-1], logits[-1].sigmoid()
 

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from detcli.config import ModelConfig
 from detcli.models.build import build_detector, resolve_model
+from detcli.models.detector import Detector
 from detcli.models.heads.base import DenseHead
 
 
@@ -23,13 +25,18 @@ class Summary:
     candidates: dict[int, int]  # by stride
 
 
+def count_flops(detector: Detector, images: Tensor) -> int:
+    """The FLOPs from images (B, H, W, 3) to candidates."""
+    with FlopCounterMode(display=False) as counter:  # with gradients on, attention is not fused
+        detector.candidates(images, 1.0)
+    return counter.get_total_flops()
+
+
 def summarise(config: ModelConfig, classes: int, size: int) -> Summary:
     """Build the model without weights, and run one blank image through it."""
     detector = build_detector(config, classes).eval()
     size += -size % detector.multiple
     images = torch.zeros(1, size, size, 3, dtype=torch.uint8)
-    with FlopCounterMode(display=False) as counter:  # with gradients on, attention is not fused
-        detector.candidates(images, 1.0)
     head, per_cell = detector.head, 1
     if isinstance(head, DenseHead):
         per_cell = head.per_cell
@@ -44,7 +51,7 @@ def summarise(config: ModelConfig, classes: int, size: int) -> Summary:
             n: sum(p.numel() for p in part.parameters()) for n, part in detector.named_children()
         },
         trained=sum(p.numel() for p in detector.parameters() if p.requires_grad),
-        flops=counter.get_total_flops(),
+        flops=count_flops(detector, images),
         candidates={
             s: per_cell * level[0, 0].numel() for s, level in zip(detector.neck.strides, maps)
         },

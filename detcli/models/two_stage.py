@@ -59,7 +59,7 @@ class TwoStageDetector(Assembled):
         # Where crowds cover everything, torchvision averages over no samples.
         return {name: loss.nan_to_num(0) for name, loss in losses.items()}
 
-    def scored_boxes(self, images: Tensor, min_score: float = 0) -> tuple[Tensor, Tensor]:
+    def scored_boxes(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Of one image only, as each has its own number of proposals: a row per box and class."""
         boxes, scores, _ = self._regions(images)
         alone = scores[..., None] * torch.eye(self.classes, device=scores.device)

@@ -13,7 +13,7 @@ import numpy as np
 from detcli.data.images import encode_image, read_image
 from detcli.data.table import Id, default_ids
 from detcli.errors import RunError, UserError
-from detcli.files import make_output_folder, write_file
+from detcli.files import FreeNames, make_output_folder, write_file
 from detcli.inference.card import Card
 from detcli.inference.detections import Prediction
 from detcli.inference.video import Frame
@@ -39,7 +39,7 @@ class PredictionFolder:
         self._video: cv2.VideoWriter | None = None
         try:
             make_output_folder(path)
-            self.taken = {entry.name.lower() for entry in path.iterdir()}
+            self.names = FreeNames(entry.name for entry in path.iterdir())
             if files:
                 self._results = self._named("results", ".json").open("xb")
                 self._results.write(b"[")
@@ -80,9 +80,10 @@ class PredictionFolder:
             self._separator = b",\n"
         if self.draws:
             source = Path(prediction.file)
-            path = self._free(source.stem, ".png" if source.suffix.lower() == ".png" else ".jpg")
+            suffix = ".png" if source.suffix.lower() == ".png" else ".jpg"
+            path = self.path / self.names.take(source.stem, suffix)
             drawn = self._drawn(read_image(source)[0], prediction)
-            write_file(path, encode_image(drawn, path.suffix), durable=False)
+            write_file(path, encode_image(drawn, suffix), durable=False)
 
     def _save_frame(self, prediction: Prediction) -> None:
         assert prediction.frame and prediction.file
@@ -119,17 +120,8 @@ class PredictionFolder:
         return draw_boxes(pixels, prediction.boxes, captions, colours)
 
     def _named(self, stem: str, suffix: str) -> Path:
-        path = self._free(stem, suffix)
-        self.saved.append(path.name)
-        return path
-
-    def _free(self, stem: str, suffix: str) -> Path:
-        name, number = stem + suffix, 1
-        while name.lower() in self.taken:
-            number += 1
-            name = f"{stem}-{number}{suffix}"
-        self.taken.add(name.lower())
-        return self.path / name
+        self.saved.append(self.names.take(stem, suffix))
+        return self.path / self.saved[-1]
 
 
 def _as_text(name: str) -> str:

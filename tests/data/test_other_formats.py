@@ -75,6 +75,7 @@ def test_label_studio_regions(tmp_path):
     tasks = [
         {"data": {"image": "/data/upload/1/0a1b2c3d-a.jpg"}, "annotations": done},
         {"data": {"image": "/data/local-files/?d=pets/b%20c.jpg"}, "annotations": []},
+        {"data": {"image": "/storage-data/uploaded/?filepath=upload/1/d.jpg"}, "annotations": []},
     ]
     write(tmp_path / "export.json", tasks)
     assert boxes_of(tmp_path) == [CAT] * 4

@@ -142,10 +142,10 @@ def test_a_checkpoint_predicts_through_a_cached_export_of_its_present_weights(sm
     assert "torch" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 
-def test_an_export_that_disagrees_is_not_written(smoke_run, monkeypatch):
+def test_an_export_that_disagrees_is_not_written(smoke_run, monkeypatch, notes):
     honest = DenseDetector.scored_boxes
 
-    def shifted(self, images, min_score=0):
+    def shifted(self, images):
         boxes, scores = honest(self, images)
         return boxes + 1, scores
 
@@ -153,7 +153,10 @@ def test_an_export_that_disagrees_is_not_written(smoke_run, monkeypatch):
     with pytest.raises(RunError, match="disagrees"):
         detcli.export(smoke_run.folder, out="m.onnx")
     assert not Path("m.onnx").exists()
-    assert isinstance(detcli.load(smoke_run.folder, size=160).detector, DenseDetector)
+    shutil.copy(smoke_run.folder / "best.safetensors", "m.safetensors")
+    for _ in range(2):
+        assert isinstance(detcli.load("m.safetensors").detector, DenseDetector)
+    assert sum("Preparing the model" in note for note in notes) == 1
 
 
 def test_int8_shows_what_it_costs(smoke_run, tiny_data):

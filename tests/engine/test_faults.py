@@ -16,6 +16,7 @@ import detcli
 from detcli.engine.learner import Learner
 from detcli.engine.run_folder import RunFolder
 from detcli.errors import RunError, UserError
+from detcli.files import locked_output
 from detcli.inference.card import read_metadata
 from detcli.models.dense import DenseDetector
 from tests.models.parts import TINY
@@ -108,7 +109,7 @@ def test_a_run_is_not_overwritten_unasked_or_shared(train):
     before = Path("run/last.safetensors").read_bytes()
     with pytest.raises(UserError, match="already holds a run"):
         train()
-    with RunFolder(Path("run")).locked(), pytest.raises(UserError, match="Another run"):
+    with locked_output(Path("run")), pytest.raises(UserError, match="Another run"):
         train(overwrite=True)
     assert Path("run/last.safetensors").read_bytes() == before
     assert train(epochs=2, overwrite=True).metrics["epochs"] == 2
@@ -188,9 +189,9 @@ def test_a_stored_run_resumes(folder):
 
 def test_a_newer_format_is_refused():
     card = json.loads(read_metadata(FIXTURE / "best.safetensors")["card"]) | {
-        "format": 3,
+        "format": 99,
         "classes": 0,
     }
     save_file({}, "new.safetensors", {"card": json.dumps(card)})
-    with pytest.raises(UserError, match=r"format 3.*Upgrade"):
+    with pytest.raises(UserError, match=r"format 99.*Upgrade"):
         detcli.load("new.safetensors")

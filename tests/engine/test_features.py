@@ -1,13 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import detcli
 from detcli.config import load_config
+from detcli.data.checks import automatic_size
 from detcli.data.prepare import training_data
 from detcli.engine.batches import Batches
 from detcli.engine.checkpoint import read_tensors
-from detcli.engine.context_cache import cache_context
+from detcli.engine.context_cache import cache_context, fit_context
 from detcli.engine.group import Group
 from detcli.engine.start import start_model
 from detcli.models.context import Context
@@ -19,7 +22,8 @@ SETTINGS = [*TINY, *TINY_CONTEXT, "data.size=128", "train.device=cpu"]
 @pytest.mark.parametrize("seed", range(3))
 def test_cached_tokens_follow_the_pixels(tiny_data, monkeypatch, seed):
     """With images that show their own coordinates, and tokens that are the colour beneath."""
-    augment = "data.augment={zoom: {low: 0.6, high: 1.5}, mosaic: {}, flip: {vertical: 0.5}}"
+    steps = "zoom: {low: 0.6, high: 1.5}, mosaic: {after: 0}, flip: {vertical: 0.5}, color: false"
+    augment = f"data.augment={{{steps}}}"
     config = load_config(
         "accurate", [*SETTINGS, f"data.path={tiny_data}", augment, "data.size=250"]
     )
@@ -66,3 +70,42 @@ def test_a_cached_run_resumes_to_the_same_weights(tiny_data):
     runs = train("whole"), train("broken", resume=True)
     whole, resumed = (read_tensors(run.folder / "last.safetensors") for run in runs)
     assert all(torch.equal(whole[name], resumed[name]) for name in whole)
+
+
+def prepared(tiny_data, *settings):
+    config = load_config("accurate", [*SETTINGS, f"data.path={tiny_data}", *settings])
+    data = training_data(config.data)
+    return (*start_model(config, data), data)
+
+
+def test_dropout_and_mosaic_wait_for_later_epochs(tiny_data):
+    detector, card, data = prepared(tiny_data, "data.augment.mosaic.p=1")
+    batches = Batches(data.train, card.config.data, card.preprocessing, 12, 0, Group())
+    batches.tokens = cache_context(detector, card, data, batches.augmentations)
+    for epoch, hidden, pieces in ((0, 0, 1), (4, 1 / 6, 1), (6, 1 / 4, 4), (30, 1 / 2, 4)):
+        order = next(batches.orders(epoch, 0, lambda step: 0.7))
+        samples = [batches.augmented(row, order) for row in order.rows]
+        whole, tokens = batches.tokens.assemble(samples), batches[order].tokens
+        kept = tokens.any((1, 2), keepdim=True)
+        assert 1 - kept.float().mean() == pytest.approx(hidden, abs=0.04)
+        assert tokens.allclose(kept * whole / (1 - hidden), atol=1e-5)
+        assert {len(sample.pieces) for sample in samples} == {pieces}
+
+
+def test_tokens_get_coarser_if_they_then_fit_in_memory(tiny_data):
+    detector, card, data = prepared(tiny_data)
+    maps = cache_context(detector, card, data, []).maps
+    needed = sum(own.values.nbytes for own in maps) / 1e9
+    for room, cached in ((needed / 100, False), (needed * 0.8, True)):
+        card.config.data.features_gb = room
+        fit_context(detector, card, data)
+        assert (card.config.model.context.cell > 16) == cached
+        assert (cache_context(detector, card, data, []) is not None) == cached
+
+
+def test_the_size_grows_with_the_time_per_image(tiny_data):
+    small = prepared(tiny_data)[2].train.table
+    table = replace(small, sizes=small.sizes * 4, xywh=small.xywh * 4)
+    seconds = [0, 1, 3.5, 100]
+    assert [automatic_size(table, each * len(table)) for each in seconds] == [416, 416, 512, 640]
+    assert automatic_size(small, 1e6) == 1.25 * automatic_size(small)

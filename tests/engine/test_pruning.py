@@ -2,15 +2,16 @@ import pytest
 import torch
 
 import detcli
-from detcli.engine.pruning import _flops, _rebased
+from detcli.engine.pruning import adjust_norms, rebase
 from detcli.engine.stored import open_stored
 from detcli.errors import UserError
 from detcli.models.folding import unfolded
+from detcli.models.summary import count_flops
 from tests.models.parts import TINY, TINY_CONTEXT
 
 
 def flops(run):
-    return _flops(open_stored(run).detector(), torch.zeros(1, 192, 192, 3, dtype=torch.uint8))
+    return count_flops(open_stored(run).detector(), torch.zeros(1, 192, 192, 3, dtype=torch.uint8))
 
 
 def test_a_pruned_run_is_smaller_and_works_like_any_other(smoke_run, tiny_data):
@@ -30,8 +31,8 @@ def test_rebasing_the_batch_norms_changes_no_output(smoke_run):
     detector = open_stored(smoke_run.folder).detector()
     images, others = torch.randint(256, (2, 4, 64, 64, 3), dtype=torch.uint8)
     before = detector.features(others)
-    with unfolded(detector), _rebased(detector.backbone.body):
-        detector.features(images)
+    with unfolded(detector):
+        adjust_norms(detector, images, rebase)
     assert all(map(lambda a, b: a.allclose(b, atol=1e-3), before, detector.features(others)))
 
 

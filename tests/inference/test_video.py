@@ -75,3 +75,12 @@ def test_broken_videos_are_named_and_the_rest_are_done(cli, smoke_run):
     done = cli("predict", "list.mp4", "cut.avi", "good.mp4", "--model", smoke_run.folder)
     assert done.status == 2 and len(lines("runs/predict/good.jsonl")) == 12
     assert "list.mp4: not a readable video" in done.err and "cut.avi: cut short" in done.err
+
+
+def test_a_phones_portrait_video_is_upright(smoke_run):
+    data = Path(film("wide.mp4", smoke_run.example)).read_bytes()
+    start = data.index(b"tkhd") + 44  # the track's matrix, in 16.16 fixed point
+    clockwise = (np.array([0, 1, 0, -1, 0]) << 16).astype(">i4").tobytes()
+    write(Path("tall.mp4"), data[:start] + clockwise + data[start + 20 :])
+    wide, tall = (next(Video(name).frames()).pixels for name in ("wide.mp4", "tall.mp4"))
+    assert np.array_equal(tall, np.rot90(wide, -1))

@@ -83,7 +83,9 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
 
 def _image_name(task: Task, file: str) -> str:
     for value in (task.data.get("image"), *task.data.values()):
-        name = unquote(str(value).partition("?d=")[2] or str(value).partition("?")[0])
+        # Local storage and uploads behind a proxy have the path in the query.
+        query = re.search(r"[?&](?:d|filepath)=(.*)", str(value))
+        name = unquote(query[1] if query else str(value).partition("?")[0])
         if suffix_of(name) in SUFFIXES:
             return name.replace("\\", "/")
     raise UserError(f"{file}: a task's data names no image file.")

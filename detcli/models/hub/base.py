@@ -31,23 +31,25 @@ class HubDetector(Detector):
         """(B, 3, H, W) normalised, from (B, H, W, 3) uint8."""
         return images.float().sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
 
-    def scored_boxes(self, images: Tensor, min_score: float = 0) -> tuple[Tensor, Tensor]:
+    def scored_boxes(self, images: Tensor) -> tuple[Tensor, Tensor]:
         with self.mixed_precision(images):
             boxes, scores = self.outputs(self.inputs(images))
         return box_convert(boxes.float(), "cxcywh", "xyxy") * canvas_sides(images), scores.float()
 
     def hints(self, images: Tensor) -> Tensor:
         """The output of the last convolution that has a cell per 32 pixels, or more."""
-        maps: list[Tensor] = []
-        layers = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
-        hooks = [
-            layer.register_forward_hook(lambda *call: maps.append(call[2])) for layer in layers
-        ]
+        last: list[Tensor] = []
+
+        def keep(layer: object, inputs: object, output: Tensor) -> None:
+            if output.shape[2] >= images.shape[1] // 32:
+                last[:] = [output]
+
+        layers = (layer for layer in self.modules() if isinstance(layer, nn.Conv2d))
+        hooks = [layer.register_forward_hook(keep) for layer in layers]
         self.scored_boxes(images)
         for hook in hooks:
             hook.remove()
-        fine = [level for level in maps if level.shape[2] >= images.shape[1] // 32]
-        return fine[-1].permute(0, 2, 3, 1)
+        return last[0].permute(0, 2, 3, 1)
 
 
 def canvas_sides(images: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ class HubSource:
     @cached_property
     def classes(self) -> dict[int, str]:
         """The name of each output that stands for a class."""
-        names = network_class(self.config, self.name)[1].id2label
+        names = self._parsed[1].id2label
         first = {name: index for index, name in sorted(names.items(), reverse=True)}
         return {
             index: name if first[name] == index else f"{name} ({index})"
@@ -85,7 +85,7 @@ class HubSource:
 
     def load(self) -> Any:
         """transformers' model, with its weights."""
-        kind, config = network_class(self.config, self.name)
+        kind, config = self._parsed
         weights: dict[str, torch.Tensor] = {}
         try:
             for file in sorted(self.folder.glob(FILES[-1])):
@@ -107,6 +107,10 @@ class HubSource:
         return self._auto(transformers.AutoTokenizer)
 
     @cached_property
+    def _parsed(self) -> tuple[Any, Any]:
+        return network_class(self.config, self.name)
+
+    @cached_property
     def _processor(self) -> Any:
         return self._auto(transformers.AutoImageProcessor)
 
@@ -119,7 +123,7 @@ class HubSource:
     def _preprocessing(self) -> Preprocessing:
         """As its own image processor resizes and pads."""
         size, kind = self._processor.size, type(self._processor).__name__
-        multiple = side_multiple(network_class(self.config, self.name)[1])
+        multiple = side_multiple(self._parsed[1])
         resample = None if "RfDetr" in kind else int(self._processor.resample)  # no antialiasing
         if "Owlv2" in kind:
             return Preprocessing(size["height"], multiple, square="padded", pad=0, filter=resample)
