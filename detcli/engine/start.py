@@ -18,17 +18,28 @@ from detcli.errors import UserError
 from detcli.inference.card import Card
 from detcli.inference.preprocess import Preprocessing
 from detcli.models.build import build_detector, fit_model, resolve_model
+from detcli.models.dense import DenseDetector
 from detcli.models.detector import Detector
 from detcli.models.widths import fit_widths
 from detcli.parallel import threads
 
 
 def check_model(config: Config) -> None:
-    """Refuse a wrong part, a mix that cannot work or absent weights before images are decoded."""
-    if config.model.mirror and config.model.nms.type == "none":
-        raise UserError("model.mirror finds each object twice, so it needs NMS.")
-    if config.model.hub is None:
-        build_detector(config.model, 1, download=config.train.start_from is None)
+    """Refuse a wrong part, a mix that cannot work or absent weights before images are decoded.
+
+    The recipes' `vote` and `mirror` are turned off where a changed part leaves them no use.
+    """
+    if (model := config.model).hub is not None:
+        return
+    detector = build_detector(model, 1, download=config.train.start_from is None)
+    thinned = isinstance(detector, DenseDetector) and model.nms.type != "none"
+    if (model.vote or model.mirror) and not thinned:
+        log.info("model.vote and model.mirror need a dense head with NMS, so they are off.")
+        model.vote = model.mirror = False
+    flip = resolve_augmentations(config.data.augment).get("flip", {})
+    if model.mirror and not flip.get("horizontal"):
+        log.info("Training mirrors no image, so model.mirror is off.")
+        model.mirror = False
 
 
 def core_seconds(config: Config, group: Group) -> float:
@@ -43,13 +54,10 @@ def settle_config(config: Config, data: TrainingData, device: torch.device) -> N
     """Replace each `auto` that decides the weights by its value, and spell out the parts."""
     table, train = data.train.table, config.train
     config.data.size = data.train.size
-    config.data.augment = steps = resolve_augmentations(config.data.augment)
+    config.data.augment = resolve_augmentations(config.data.augment)
     if config.model.hub is None:
         config.model = resolve_model(config.model)
         fit_model(config.model, table, data.train.size)
-    if config.model.mirror and not steps.get("flip", {}).get("horizontal"):
-        log.info("Training mirrors no image, so model.mirror is off.")
-        config.model.mirror = False
     config.model.nms.make_room(max(table.most_boxes, data.val.table.most_boxes))
     if train.batch == "auto":
         train.batch = automatic_batch(device, len(table))

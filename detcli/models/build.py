@@ -78,7 +78,7 @@ def build_detector(config: ModelConfig, classes: int, download: bool = False) ->
     backbone = Backbone(config.backbone, levels[0], deepest, download, context)
     neck = NECKS.build(config.neck, backbone.channels, backbone.strides)
     head = HEADS.build(config.head, Features(neck.channels, neck.strides, classes))
-    for key in ("one_to_one", "refine", "vote", "mirror"):
+    for key in ("one_to_one", "refine"):
         if getattr(config, key) and not isinstance(head, DenseHead):
             raise UserError(f"model.{key}: only a dense head can have this.")
     if config.loss.classes["type"] == "softmax" and not isinstance(head, RoiHead):

@@ -1,11 +1,10 @@
 import pytest
 import torch
 
-import detcli
-from detcli.errors import UserError
-from detcli.inference.card import read_card
+from detcli.config import load_config
+from detcli.engine.start import check_model
 from detcli.models.voting import vote
-from tests.models.parts import TINY, TINY_CONTEXT, detector
+from tests.models.parts import TINY, detector
 
 
 def test_a_worked_vote():
@@ -39,11 +38,16 @@ def test_the_mirrored_boxes_are_those_of_the_mirror_image():
     assert scores.allclose(torch.cat([own_scores, other_scores], 1), atol=1e-6)
 
 
-def test_a_run_without_flips_predicts_without_the_mirror(tiny_data):
-    options = {"data": tiny_data, "epochs": 1, "size": 64}
-    run = detcli.train(
-        "accurate", overrides=[*TINY, *TINY_CONTEXT, "data.augment.flip=false"], **options
-    )
-    assert not read_card(run.folder / "best.safetensors").config.model.mirror
-    with pytest.raises(UserError, match="needs NMS"):
-        detcli.train("yolo_e2e", overrides=[*TINY, "model.mirror=true"], **options)
+@pytest.mark.parametrize(
+    ("change", "vote_and_mirror"),
+    [
+        ([], (True, True)),
+        (["data.augment.flip=false"], (True, False)),
+        (["model.one_to_one=true", "model.nms.type=none"], (False, False)),
+        (["model.head.type=query", "model.assigner.type=hungarian"], (False, False)),
+    ],
+)
+def test_vote_and_mirror_are_off_where_they_do_not_apply(change, vote_and_mirror):
+    config = load_config("yolo_af", [*TINY, "model.mirror=true", *change])
+    check_model(config)
+    assert (config.model.vote, config.model.mirror) == vote_and_mirror
