@@ -3,6 +3,7 @@
 import hashlib
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ from detcli.api.options import as_overrides
 from detcli.config import Overrides
 from detcli.data.images import ImageError
 from detcli.data.model_labelled import ANNOTATIONS, labelled_files
+from detcli.deploy.shortcut import fastest_predictor
 from detcli.errors import RunError, UserError
 from detcli.files import PathLike, locked_output, read_json, write_file, write_json
 from detcli.inference.journal import as_table, detect_files
@@ -69,7 +71,7 @@ def label(
     with locked_output(folder):
         write_json(record, job)
         try:
-            journal, start = folder / ".labelling.jsonl", lambda: stored.predictor(card)
+            journal, start = folder / ".labelling.jsonl", partial(fastest_predictor, stored, card)
             entries = detect_files(files, start, job.floor, journal, unreadable.append)
         except KeyboardInterrupt:
             raise RunError("Stopped. The same command goes on from here.") from None

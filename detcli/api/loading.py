@@ -9,7 +9,7 @@ from detcli import limits
 from detcli.api.options import as_overrides
 from detcli.config import Overrides, flatten, load_config
 from detcli.console import log
-from detcli.deploy.shortcut import through_onnx
+from detcli.deploy.shortcut import fastest_predictor, through_onnx
 from detcli.engine.stored import Stored, open_stored
 from detcli.errors import UserError
 from detcli.files import PathLike
@@ -17,6 +17,7 @@ from detcli.inference.card import RUNS, Card, newest_run
 from detcli.inference.predictor import Predictor
 
 COCO_MODEL, TEXT_MODEL = "hf:facebook/detr-resnet-50", "hf:google/owlvit-base-patch32"
+EXPORT_SECONDS = 5  # at most, for the bundled configs
 Text = str | Sequence[str]  # phrases, or one string of them with commas between
 
 
@@ -38,8 +39,18 @@ def load(
     """
     options = as_overrides(overrides, size=size, tile=tile, device=device)
     stored = open_model(model, text, or_pretrained=True)
-    card = adjusted(stored.card, config, options)
-    return through_onnx(stored, card) or stored.predictor(card)
+    return fastest_predictor(stored, adjusted(stored.card, config, options))
+
+
+def prepare_first_use(run: PathLike, seconds: float) -> None:
+    """Cache the export of a run that took `seconds`, if its time limit leaves room.
+
+    That is quick while torch is imported, and would else hold up the first `predict`.
+    """
+    stored = open_stored(run)
+    minutes = stored.card.config.train.minutes
+    if minutes is None or 60 * minutes - seconds > EXPORT_SECONDS:
+        through_onnx(stored, adjusted(stored.card, None, ()))
 
 
 def open_model(

@@ -24,6 +24,8 @@ def compare(
     """
     import msgspec
 
+    from detcli.metrics.bootstrap import FEWEST_IMAGES
+
     found = detcli.compare(a, b, data=data, images=images, split=split, overrides=settings or ())
     if json:
         return print_json(msgspec.to_builtins(found))
@@ -33,7 +35,7 @@ def compare(
         (
             *(name, figure(change.a), figure(change.b), f"{change.difference:+.3f}"),
             "{:+.3f} to {:+.3f}".format(*change.interval),
-            "yes" if change.real else "no",
+            "yes" if change.real else "no" if change.images >= FEWEST_IMAGES else "too few images",
         )
         for name, change in figures
     ]

@@ -6,7 +6,7 @@ from typer import Option
 
 import detcli
 from detcli.cli import options
-from detcli.cli.train import show_run
+from detcli.cli.train import end_run
 
 
 def prune(
@@ -36,4 +36,4 @@ def prune(
         overrides=settings or (),
         started=detcli.IMPORTED_AT,
     )
-    show_run(run)
+    end_run(run)

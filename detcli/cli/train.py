@@ -73,12 +73,17 @@ def train(
         overrides=settings or (),
         started=command_start(),
     )
-    show_run(run)
+    end_run(run)
 
 
-def show_run(run: "Run") -> None:
-    """A finished run's score, and what to do next."""
-    score, seconds = run.score, run.metrics["seconds"]
+def end_run(run: "Run") -> None:
+    """Get a finished run ready to predict, and show its score and what to do next."""
+    from detcli.api.loading import prepare_first_use
+    from detcli.engine.group import launched
+
+    score, seconds = run.score, run.metrics["seconds"] or 0
+    if launched().leads:
+        prepare_first_use(run.folder, seconds)
     say(f"val AP {figure(score.ap)}, AP50 {figure(score.ap50)}, in {seconds:.0f} s")
     say(f"Report: {run.folder / 'report.html'}")
     say(f"Next: {shlex.join(['detcli', 'predict', run.example, '--model', str(run.folder)])}")

@@ -124,7 +124,7 @@ def scoring_table(
         (table,) = dataset.splits.values()
         log.info(f"The data has no val split: scoring all its {len(table):,} images.")
     else:
-        have = ", ".join(dataset.splits)
+        have = ", ".join(dict.fromkeys([*dataset.splits, *["val"] * bool(held_out)]))
         raise UserError(f"{config.path} has no {wanted} split. Choose one with --split: {have}.")
     problems = dataset.problems
     if with_images:

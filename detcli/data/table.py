@@ -86,6 +86,12 @@ class Table:
         """(C,) boxes per class."""
         return np.bincount(self.label, minlength=len(self.classes))
 
+    def images_per_class(self) -> np.ndarray:
+        """(C,) the images that hold an object of each class, not counting ignored ones."""
+        classes = len(self.classes)
+        pairs = np.unique((self.image * classes + self.label)[~self.ignored])
+        return np.bincount(pairs % classes, minlength=classes)
+
     def select_boxes(self, keep: np.ndarray) -> "Table":
         """The same images with the boxes that a mask or an index array picks."""
         return replace(self, **{name: getattr(self, name)[keep] for name in BOX_COLUMNS})

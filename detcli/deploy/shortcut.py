@@ -22,6 +22,11 @@ from detcli.registry import HEADS, NECKS
 KEPT = 20  # exports in the cache
 
 
+def fastest_predictor(stored: Stored, card: Card) -> Predictor:
+    """The model ready to run: through its export where that is faster, and else as it is."""
+    return through_onnx(stored, card) or stored.predictor(card)
+
+
 def through_onnx(stored: Stored, card: Card) -> Predictor | None:
     """A predictor that finds what the checkpoint does, or None where torch is the way.
 

@@ -3,6 +3,7 @@
 import io
 import warnings
 from typing import Any
+from unittest import mock
 
 import onnx
 import torch
@@ -37,7 +38,8 @@ def trace(detector: Detector, size: int) -> onnx.ModelProto:
     example = torch.randint(256, (2 if batch else 1, side, side + 64, 3), dtype=torch.uint8)
     torch.onnx.register_custom_op_symbolic("aten::_upsample_bicubic2d_aa", _smooth_cubic, OPSET)
     buffer: Any = io.BytesIO()
-    with warnings.catch_warnings():
+    # On a failure, the exporter would print its whole graph to standard output.
+    with warnings.catch_warnings(), mock.patch.object(torch._C, "_jit_onnx_log"):
         warnings.simplefilter("ignore")
         try:
             torch.onnx.export(
@@ -50,7 +52,7 @@ def trace(detector: Detector, size: int) -> onnx.ModelProto:
                 opset_version=OPSET,
                 dynamo=False,
             )
-        except RuntimeError as error:
+        except Exception as error:  # any of timm's models runs here, and may fail in its own way
             cause = str(error).partition("\n")[0][:300]
             raise UserError(f"A part of this model cannot be written as ONNX: {cause}") from None
     return onnx.load_from_string(buffer.getvalue())

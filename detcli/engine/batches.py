@@ -145,11 +145,7 @@ class Batches(Dataset[Batch]):
 def repeat_factors(table: Table, most: float) -> np.ndarray:
     """(N,) weights: the root of how much rarer an image's rarest class is than the commonest
     (after Gupta et al., "LVIS"), up to `most`."""
-    classes = len(table.classes)
-    image, label = np.divmod(
-        np.unique((table.image * classes + table.label)[~table.ignored]), classes
-    )
-    images_of = np.bincount(label)
-    weights = np.ones(len(table))
-    np.maximum.at(weights, image, np.sqrt(images_of.max() / images_of[label]))
+    images_of, weights, taught = table.images_per_class(), np.ones(len(table)), ~table.ignored
+    rarity = images_of.max() / images_of[table.label[taught]]
+    np.maximum.at(weights, table.image[taught], np.sqrt(rarity))
     return weights.clip(max=most)

@@ -11,6 +11,10 @@ from detcli.metrics.precision import COCO_POINTS, accumulate
 from detcli.metrics.results import Results
 from detcli.metrics.scores import COCO_RULES
 
+# Resampling fewer images shows too little of their spread: one image shows none. Even a sign test
+# cannot reach 5% below this.
+FEWEST_IMAGES = 6
+
 
 class Interval(NamedTuple):
     """The middle 95% of the resampled values."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from detcli.data.table import Table
-from detcli.metrics.bootstrap import Interval, interval, over_classes, resampled_ap
+from detcli.metrics.bootstrap import FEWEST_IMAGES, Interval, interval, over_classes, resampled_ap
 from detcli.metrics.results import Results
 from detcli.metrics.scores import Metric
 
@@ -14,13 +14,17 @@ ROUNDS = 1000
 
 @dataclass(frozen=True)
 class Difference:
-    """One figure for A and B, and B minus A. It is `real` if its 95% interval excludes 0."""
+    """One figure for A and B, and B minus A.
+
+    It is `real` if its 95% interval excludes 0, and enough `images` hold objects to tell.
+    """
 
     a: float
     b: float
     difference: float
     interval: Interval
     real: bool
+    images: int
 
 
 @dataclass(frozen=True)
@@ -38,18 +42,25 @@ def compare_results(table: Table, a: Results, b: Results) -> Comparison:
     first, second = (Metric().score(table, results) for results in (a, b))
     change = resampled_ap(table, b, ROUNDS) - resampled_ap(table, a, ROUNDS)
     by_class = change.mean(-1)
+    counts = table.images_per_class().tolist()
+    labelled = len(np.unique(table.image[~table.ignored]))
 
-    def difference(before: float | None, after: float | None, rounds: np.ndarray) -> Difference:
+    def difference(
+        before: float | None, after: float | None, rounds: np.ndarray, images: int = labelled
+    ) -> Difference:
         span = interval(rounds)
         assert before is not None and after is not None and span is not None
-        return Difference(before, after, after - before, span, span.low > 0 or span.high < 0)
+        real = images >= FEWEST_IMAGES and (span.low > 0 or span.high < 0)
+        return Difference(before, after, after - before, span, real, images)
 
     return Comparison(
         images=len(table),
         ap=difference(first.ap, second.ap, over_classes(by_class)),
         ap50=difference(first.ap50, second.ap50, over_classes(change[..., 0])),
         per_class={
-            name: difference(first.per_class[name], second.per_class[name], by_class[:, label])
+            name: difference(
+                first.per_class[name], second.per_class[name], by_class[:, label], counts[label]
+            )
             for label, name in enumerate(table.classes)
             if first.objects[name]
         },

@@ -11,7 +11,7 @@ from detcli.files import PathLike, write_file
 from detcli.inference.card import Card
 from detcli.metrics import calibration
 from detcli.metrics.analysis import analyse
-from detcli.metrics.bootstrap import interval, over_classes, resampled_ap
+from detcli.metrics.bootstrap import FEWEST_IMAGES, interval, over_classes, resampled_ap
 from detcli.metrics.matching import Rules, match
 from detcli.metrics.precision import COCO_POINTS, accumulate
 from detcli.metrics.results import Results
@@ -64,7 +64,10 @@ def write_report(
             score=score,
             stats=dict(zip(STAT_NAMES, score.stats or ())),
             spreads=spreads,
-            class_spreads=[interval(values) for values in rounds.mean(-1).T],
+            class_spreads=[
+                interval(values) if count >= FEWEST_IMAGES else None
+                for values, count in zip(rounds.mean(-1).T, table.images_per_class())
+            ],
             steps=next_steps(analysis, score, lost, confusion, spreads[0], history, size),
             lost=lost,
             threshold=float(shown(np.array(raw_threshold))),

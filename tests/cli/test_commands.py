@@ -32,7 +32,8 @@ def test_help_imports_nothing_heavy():
 def test_train_ends_with_a_command_that_works(cli, tiny_data):
     trained = cli("train", "configs/smoke.yaml", "--data", tiny_data, "--epochs", 1)
     assert trained.status == 0 and "val AP" in trained.out and "left" in trained.err
-    assert cli(*shlex.split(trained.out.partition("Next: detcli ")[2])).status == 0
+    predicted = cli(*shlex.split(trained.out.partition("Next: detcli ")[2]))
+    assert predicted.status == 0 and "Preparing" not in predicted.err
     assert f"Model: runs/smoke-{tiny_data.name}" in cli("eval").err
 
 

@@ -147,7 +147,7 @@ def test_an_export_that_disagrees_is_not_written(smoke_run, monkeypatch, notes):
 
     def shifted(self, images):
         boxes, scores = honest(self, images)
-        return boxes + 1, scores
+        return boxes + float(torch.jit.is_tracing()), scores
 
     monkeypatch.setattr(DenseDetector, "scored_boxes", shifted)
     with pytest.raises(RunError, match="disagrees"):
@@ -157,6 +157,16 @@ def test_an_export_that_disagrees_is_not_written(smoke_run, monkeypatch, notes):
     for _ in range(2):
         assert isinstance(detcli.load("m.safetensors").detector, DenseDetector)
     assert sum("Preparing the model" in note for note in notes) == 1
+
+
+def test_a_part_that_onnx_lacks_is_named_and_prints_no_graph(smoke_run, monkeypatch, capfd):
+    honest = DenseDetector.scored_boxes
+    monkeypatch.setattr(
+        DenseDetector, "scored_boxes", lambda *call: [v.digamma() for v in honest(*call)]
+    )
+    with pytest.raises(UserError, match="digamma"):
+        detcli.export(smoke_run.folder, out="m.onnx")
+    assert not capfd.readouterr().out
 
 
 def test_int8_shows_what_it_costs(smoke_run, tiny_data):

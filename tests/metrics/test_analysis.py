@@ -75,6 +75,16 @@ def test_weighting_images_equals_repeating_them(tmp_path, seed):
     assert np.nanmean(curves.precision[0]) == pytest.approx(expected, abs=1e-12)
 
 
+def test_one_image_is_no_proof(tmp_path, cli):
+    boxes = [(n, 1, A) for n in range(1, 20)] + [(20, 2, A)]
+    truth = write(tmp_path / "t.json", coco_json(boxes, 20, ("cat", "dog")))
+    none = write(tmp_path / "none.json", [])
+    every = write(tmp_path / "every.json", results_json([(*box, 0.9) for box in boxes]))
+    found = detcli.compare(none, every, data=truth).per_class
+    assert [(d.difference, d.real) for d in found.values()] == [(1, True), (1, False)]
+    assert "too few images" in cli("compare", none, every, "--data", truth).out
+
+
 def test_compare_tells_a_real_gap_from_a_chance_one(tmp_path):
     truth = write(tmp_path / "t.json", coco_json([(n, 1, A) for n in range(1, 61)], 60))
 
