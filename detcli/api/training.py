@@ -99,10 +99,10 @@ def train(
         tutor, taught = open_teacher(settings, dataset.classes), None
         if tutor is not None and settings.data.unlabelled is not None:
             taught = group.from_leader(partial(taught_images, tutor, settings, dataset))
-        held_out, spare = stored.held_out if stored else None, start.core_seconds(settings, group)
-        prepared = training_data(settings.data, held_out, dataset, taught, spare)
+        held_out, work = stored.held_out if stored else None, start.core_seconds(settings, group)
+        prepared = training_data(settings.data, held_out, dataset, taught, work)
         if stored is None:
-            start.settle_config(settings, prepared, where)
+            start.settle_config(settings, prepared, where, work)
             detector, card = start.start_model(settings, prepared)
             state.data, state.processes = prepared.digest(), group.size
         else:

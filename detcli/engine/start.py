@@ -23,6 +23,10 @@ from detcli.models.detector import Detector
 from detcli.models.widths import fit_widths
 from detcli.parallel import threads
 
+# Core seconds of a run per validation image. With fewer, the steps that the mirror's validation
+# would cost are worth more than the mirror.
+MIRROR_SECONDS = 3
+
 
 def check_model(config: Config) -> None:
     """Refuse a wrong part, a mix that cannot work or absent weights before images are decoded.
@@ -43,21 +47,30 @@ def check_model(config: Config) -> None:
 
 
 def core_seconds(config: Config, group: Group) -> float:
-    """The work that a timed run may put into larger images. A model without a ViT is chosen for
-    its speed, so it gets none."""
+    """The work that a timed run has, to which `accurate` fits itself. A model without a ViT is
+    chosen for its speed, so it gets 0 and stays as it is."""
     if config.model.context.name is None or config.train.minutes is None:
         return 0
     return 60 * config.train.minutes * sum(group.gather(threads()))
 
 
-def settle_config(config: Config, data: TrainingData, device: torch.device) -> None:
-    """Replace each `auto` that decides the weights by its value, and spell out the parts."""
+def settle_config(
+    config: Config, data: TrainingData, device: torch.device, work: float = 0
+) -> None:
+    """Replace each `auto` that decides the weights by its value, and spell out the parts.
+
+    `work` is what `core_seconds` gave.
+    """
     table, train = data.train.table, config.train
     config.data.size = data.train.size
     config.data.augment = resolve_augmentations(config.data.augment)
     if config.model.hub is None:
         config.model = resolve_model(config.model)
         fit_model(config.model, table, data.train.size)
+    short = device.type == "cpu" and 0 < work < MIRROR_SECONDS * len(data.val.table)
+    if config.model.mirror and short:
+        log.info("To fit the time, model.mirror is off.")
+        config.model.mirror = False
     config.model.nms.make_room(max(table.most_boxes, data.val.table.most_boxes))
     if train.batch == "auto":
         train.batch = automatic_batch(device, len(table))

@@ -12,7 +12,7 @@ from detcli.engine.batches import Batches
 from detcli.engine.checkpoint import read_tensors
 from detcli.engine.context_cache import cache_context, fit_context
 from detcli.engine.group import Group
-from detcli.engine.start import start_model
+from detcli.engine.start import settle_config, start_model
 from detcli.models.context import Context
 from tests.models.parts import TINY, TINY_CONTEXT
 
@@ -109,3 +109,10 @@ def test_the_size_grows_with_the_time_per_image(tiny_data):
     seconds = [0, 1, 3.5, 100]
     assert [automatic_size(table, each * len(table)) for each in seconds] == [416, 416, 512, 640]
     assert automatic_size(small, 1e6) == 1.25 * automatic_size(small)
+
+
+@pytest.mark.parametrize(("work", "mirror"), [(0, True), (10, False), (20, True)])
+def test_a_short_run_does_without_the_mirror(tiny_data, work, mirror):
+    config = load_config("accurate", [*SETTINGS, f"data.path={tiny_data}"])
+    settle_config(config, training_data(config.data), torch.device("cpu"), work)
+    assert config.model.mirror == mirror
