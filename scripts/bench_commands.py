@@ -61,7 +61,7 @@ def main() -> None:
     parser.add_argument("labels", type=os.path.abspath, help="a dataset of about 100 images")
     parser.add_argument("model", type=os.path.abspath, help="its model")
     parser.add_argument("--images", type=os.path.abspath, help="their folder, if they lie apart")
-    parser.add_argument("--copies", type=int, nargs="+", default=[1, 20])
+    parser.add_argument("--copies", type=int, nargs="+", default=[1, 10])
     options = parser.parse_args()
     for copies in options.copies:
         with tempfile.TemporaryDirectory() as folder:
