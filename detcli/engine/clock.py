@@ -8,7 +8,7 @@ from detcli.engine.schedule import timed_progress, work_until
 
 VALIDATION_SHARE = 0.025  # of a timed run, not counting its last validation
 FINISH_SECONDS, FINISH_PER_IMAGE = 2.5, 0.004  # scoring, the report and leaving Python
-SPARE_SHARE, SPARE_SECONDS = 0.01, 6  # a long run leaves time to cache its export
+LONG_MINUTES, SPARE_SECONDS = 8, 6  # a long run leaves time to cache its export
 
 
 class Clock:
@@ -20,7 +20,7 @@ class Clock:
         self.config, self.state, self.started = config, state, started
         self.minutes, self.steps = config.train.minutes, steps  # steps per epoch
         self.finish = FINISH_SECONDS + FINISH_PER_IMAGE * val_images
-        self.finish += min(SPARE_SHARE * 60 * (self.minutes or 0), SPARE_SECONDS)
+        self.finish += SPARE_SECONDS * ((self.minutes or 0) >= LONG_MINUTES)
         self.validation = 0.0  # the seconds that one takes
         self.validating = 0.0  # the seconds spent on them since `began`
         self.first_progress = state.progress

@@ -29,14 +29,11 @@ def fit_context(detector: Detector, card: Card, data: TrainingData) -> None:
     else take too much of a timed run."""
     if (context := _context_of(detector)) is None:
         return
-    cells, minutes = (
-        range(context.cell, max(context.cell, COARSEST) + 1, 2),
-        card.config.train.minutes,
-    )
+    cells = range(context.cell, max(context.cell, COARSEST) + 1, 2)
     counts = {cell: _tokens(cell, card, data) for cell in cells}
     room = card.config.data.features_gb / _gigabytes(context, 1)
     most = room if counts[cells[-1]] <= room else math.inf
-    if minutes is not None:
+    if (minutes := card.config.train.minutes) is not None:
         each = _seconds_per_token(detector, context, card, data)
         most = min(most, USUAL_SHARE * 60 * minutes / each)
     context.cell = next((cell for cell in cells if counts[cell] <= most), cells[-1])
