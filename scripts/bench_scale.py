@@ -42,7 +42,8 @@ def main() -> None:
         os.sync()  # or the disk would still be busy writing it
         train(data, run, 1)
         train(data, run, TRAIN_SECONDS)
-        for pattern, count in (("1???.jpg", 1000), ("1????.jpg", 10_000)):
+        # The first also makes the cached export.
+        for pattern, count in (("1.jpg", 1), ("1???.jpg", 1000), ("1????.jpg", 10_000)):
             options = ("--model", run, "--size", 160, "--no-draw", "--out", Path(scratch, "out"))
             done = measure(*DETCLI, "predict", data / "images/train" / pattern, *options)
             print(f"Predicting on {count:,} images: {done.seconds:.0f} s, {done.megabytes:.0f} MB")

@@ -78,7 +78,7 @@ def latency(run: Path, image: str, out: Path, peer: str) -> None:
 def commands(run: Path, files: list[str], out: Path, peer: str) -> None:
     """Whole commands, which save drawn images: 1,000 JPEGs, and one from a cold start.
 
-    The run's export is in the cache by now, as it is from a model's second use on.
+    The run's export is in the cache by now, as `train` leaves it.
     """
     (many := out / "many").mkdir(exist_ok=True)
     for number in range(1000):
