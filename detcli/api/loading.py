@@ -17,7 +17,7 @@ from detcli.inference.card import RUNS, Card, newest_run
 from detcli.inference.predictor import Predictor
 
 COCO_MODEL, TEXT_MODEL = "hf:facebook/detr-resnet-50", "hf:google/owlvit-base-patch32"
-EXPORT_SECONDS = 5  # at most, for the bundled configs
+EXPORT_SECONDS = 5  # yolo_af's takes under two
 Text = str | Sequence[str]  # phrases, or one string of them with commas between
 
 
