@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -161,7 +161,7 @@ class DataConfig(Section):
     ] = False
     cache_gb: Annotated[Weight, Meta(description="Memory for decoded images.")] = 1.0
     features_gb: Annotated[
-        Weight, Meta(description="Memory for a frozen ViT's features, and for a teacher's.")
+        Weight, Meta(description="Disk space for a frozen ViT's features, or a teacher's.")
     ] = 4.0
     token_dropout: Annotated[
         float, Meta(ge=0, le=0.9, description="Share of a cached ViT's channels hidden in a step.")
@@ -199,7 +199,7 @@ class TrainConfig(Section):
         Meta(description="`auto` mixes precision where the hardware gains from it."),
     ] = "auto"
     workers: Annotated[
-        Whole | Literal["auto"], Meta(description="Processes that prepare batches.")
+        Whole | Literal["auto"], Meta(description="Processes or threads that make batches.")
     ] = "auto"
     compile: Annotated[bool, Meta(description="Run the network through `torch.compile`.")] = False
     patience: Annotated[
@@ -262,7 +262,7 @@ def load_config(
         for part in reversed(key.split(".", 2 if key.startswith("data.rename.") else -1)):
             value = {part: value}
         _merge(tree, value)
-        if key == "train.epochs":
+        if key == "train.epochs" and value != {"train": {"epochs": "auto"}}:
             tree["train"]["minutes"] = None
     return _validate(tree, "Option")
 
@@ -276,6 +276,8 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
         key, equals, value = (part.strip() for part in text.partition("="))
         if not equals or not key:
             raise UserError(f"--set {text}: expected KEY=VALUE, such as train.lr=1e-3.")
+        if key in parsed:
+            raise UserError(f"--set {key} is given twice.")
         literal = (
             key.startswith(("data.rename.", "data.path", "data.images", "data.unlabelled"))
             and value != "null"
@@ -321,15 +323,18 @@ def _validate(tree: dict[str, Any], source: str) -> Config:
 
 def flatten(config: Config) -> dict[str, Any]:
     """Each setting by its dotted key, as plain JSON values."""
+    return dotted(_plain(config))
 
-    def leaves(tree: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in tree.items():
-            if isinstance(value, dict):
-                yield from leaves(value, f"{prefix}{key}.")
-            else:
-                yield prefix + key, value
 
-    return dict(leaves(_plain(config), ""))
+def dotted(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """The leaves of nested mappings, by their dotted keys."""
+    leaves = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            leaves |= {f"{key}.{inner}": leaf for inner, leaf in dotted(value).items()}
+        else:
+            leaves[key] = value
+    return leaves
 
 
 def _plain(config: Config) -> Any:

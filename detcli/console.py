@@ -1,6 +1,8 @@
 """Notes and progress bars. Both go to standard error; `logging` sets how much is said."""
 
 import logging
+import re
+import shlex
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -19,6 +21,14 @@ def progress(items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":
     """A progress bar that shows only on a terminal, and only for work that takes a while."""
     hidden = not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO))
     return tqdm(items, leave=False, delay=0.5, dynamic_ncols=True, disable=hidden, **options)
+
+
+def command_line(*words: object) -> str:
+    """A command to paste into this system's shell. Windows' shells share only double quotes."""
+    texts = list(map(str, words))
+    if sys.platform != "win32":
+        return shlex.join(texts)
+    return " ".join(text if re.fullmatch(r"[\w.:/\\-]+", text) else f'"{text}"' for text in texts)
 
 
 def duration(seconds: float) -> str:

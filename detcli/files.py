@@ -3,8 +3,9 @@
 import codecs
 import mmap
 import os
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,11 @@ import yaml
 
 from detcli import limits
 from detcli.errors import RunError, UserError
+from detcli.overwriting import Output, check_output
+from detcli.overwriting import PathLike as PathLike
 
-PathLike = str | os.PathLike[str]
 OUTPUT_MARK = ".detcli-output"
+SCRATCH = ".partial-"
 
 
 @contextmanager
@@ -115,47 +118,50 @@ def _check_yaml(text: str, source: PathLike) -> None:
             pending.append(value)
 
 
-def write_file(path: PathLike, content: bytes | str, *, durable: bool = True) -> None:
-    """Replace `path` in one step: after a crash or a full disk, the old file is still whole.
+def write_file(path: PathLike, content: bytes | str, *, own: bool = False) -> None:
+    """Write `path` in one step: after a crash, a power cut or a full disk, it is still whole.
 
-    `durable` waits for the disk, so that this also holds after a power cut.
+    A file that is there is replaced only as `overwriting` allows, unless it is the caller's `own`:
+    part of a locked output folder, or of the cache.
     """
-    path = Path(path)
-    partial = path.with_name(f".{path.name}.partial")
+    data = content.encode(errors="replace") if isinstance(content, str) else content
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(partial, "wb") as file:
-            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
-            file.flush()
-            if durable:
+        if not own:
+            check_output(path, Output.of(data))
+        with _scratch_beside(Path(path)) as partial:
+            with open(partial, "wb") as file:
+                file.write(data)
+                file.flush()
                 os.fsync(file.fileno())
-        partial.replace(path)
+            partial.replace(path)
     except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
-def write_json(path: PathLike, document: Any, *, indent: int = 0) -> None:
-    """Write JSON atomically; NaN becomes null."""
+def write_json(path: PathLike, document: Any, *, indent: int = 0, own: bool = False) -> None:
+    """`write_file` for JSON; NaN becomes null."""
     data = msgspec.json.encode(document)
-    write_file(path, msgspec.json.format(data, indent=indent) + b"\n" if indent else data)
+    write_file(path, msgspec.json.format(data, indent=indent) + b"\n" if indent else data, own=own)
 
 
 @contextmanager
 def staged_folder(target: Path) -> Iterator[Path]:
     """A scratch folder that becomes `target` only once it is complete."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
-        folder = Path(scratch, "new")
+    with _scratch_beside(target) as folder:
         folder.mkdir()
         yield folder
         if target.is_dir() and any(target.iterdir()):
             return  # another process made it meanwhile
         folder.replace(target)
+
+
+@contextmanager
+def _scratch_beside(target: Path) -> Iterator[Path]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=SCRATCH) as scratch:
+        yield Path(scratch, "new")
 
 
 def cache_folder() -> Path:
@@ -164,15 +170,11 @@ def cache_folder() -> Path:
 
 
 def numbered(folder: Path) -> Path:
-    """`folder`, or the first of `folder-2`, `folder-3`... that does not exist; now created."""
-    number = 1
-    while True:
-        candidate = folder if number == 1 else folder.with_name(f"{folder.name}-{number}")
-        try:
-            candidate.mkdir(parents=True)
-            return candidate
-        except FileExistsError:
-            number += 1
+    """A new folder: `folder`, or the first of `folder-2`, `folder-3`... that is free."""
+    try:
+        return FreeNames().create(folder, lambda path: path.mkdir(parents=True))
+    except OSError as error:
+        raise UserError(f"Cannot make {folder}: {error.strerror}. Give --out.") from None
 
 
 class FreeNames:
@@ -192,6 +194,19 @@ class FreeNames:
             name = f"{stem}{self.joint}{self.numbers[wanted]}{suffix}"
         self.numbers[name.lower()] = 1
         return name
+
+    def create(self, wanted: Path, make: Callable[[Path], object], suffix: str = "") -> Path:
+        """Let `make` create a path with a free name. If another process came first, it raises
+        `FileExistsError`, and gets the next name."""
+        while True:
+            path = wanted.with_name(self.take(wanted.name, suffix))
+            try:
+                make(path)
+            except FileExistsError:
+                if not os.path.lexists(path):  # a parent is no folder
+                    raise
+            else:
+                return path
 
 
 def make_output_folder(folder: Path) -> None:
@@ -216,6 +231,8 @@ def locked_output(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"Cannot write into {folder}: {error.strerror}.") from None
     try:
+        for left_by_a_crash in folder.glob(f"{SCRATCH}*"):
+            shutil.rmtree(left_by_a_crash, ignore_errors=True)
         yield
     finally:
         lock.release()

@@ -12,6 +12,8 @@ from functools import partial
 from itertools import islice, repeat, takewhile
 from typing import Any, TypeVar
 
+import loky
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MOST_THREADS = 16
@@ -19,8 +21,8 @@ MANY = 4000  # items from which starting processes pays
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, within a container's CPU quota."""
+    return int(loky.cpu_count())
 
 
 def restarts() -> int:
@@ -35,11 +37,11 @@ def threads() -> int:
 
 
 def in_threads(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int = 0
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int = 0, held: int = 0
 ) -> Iterator[Result]:
-    """For work that releases the GIL, such as decoding. Only a few results are held at a time."""
+    """For work that releases the GIL, such as decoding. Only a few results are `held` at once."""
     workers = workers or min(usable_cores(), MOST_THREADS)
-    return _in_pool(workers, 4 * workers, (partial(function, item) for item in items))
+    return _in_pool(workers, held or 4 * workers, (partial(function, item) for item in items))
 
 
 def ahead(items: Iterator[Item], count: int) -> Iterator[Item]:

@@ -39,7 +39,7 @@ PUBLISHED = (
 def peer(options: argparse.Namespace) -> None:
     """Time the peer's epoch here."""
     copy = options.out / "aquarium-yolo"
-    speed = peer_speed(options.data, copy, options.python, "cpu", epochs=1)
+    speed = peer_speed(options.data, copy, options.python, "cpu", epochs=1, model=options.model)
     seconds = len(list(copy.glob("**/train/**/*.jpg"))) / speed
     (options.out / "scale.json").write_text(json.dumps(seconds / REFERENCE_EPOCH))
     print(f"The peer's epoch takes {seconds:.1f} s: times scale by {seconds / REFERENCE_EPOCH:.2f}")
@@ -111,6 +111,7 @@ def main() -> None:
         parts[part] = choices.add_parser(part.__name__, help=part.__doc__)
         parts[part].set_defaults(part=part)
     parts[peer].add_argument("python", help="a Python that has ultralytics")
+    parts[peer].add_argument("--model", default="yolo26n")
     for name, kind in (("config", str), ("dataset", str), ("minutes", float)):
         parts[run].add_argument(name, type=kind)
     parts[run].add_argument("--size", type=int)

@@ -64,6 +64,15 @@ def tiny_data(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def few_images(tmp_path_factory):
+    """Four training and two validation pictures: one step an epoch."""
+    folder = tmp_path_factory.mktemp("few")
+    write_demo_split(folder, "train", 4, seed=5)
+    write_demo_split(folder, "val", 2, seed=6)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def smoke_run(tmp_path_factory, own_cache):
     """The bundled smoke config, trained once for all tests."""
     return detcli.train("configs/smoke.yaml", out=tmp_path_factory.mktemp("smoke") / "run")

@@ -7,16 +7,17 @@ import msgspec
 from detcli.api.exporting import calibration_images
 from detcli.api.options import as_overrides
 from detcli.api.scoring import model_and_table
-from detcli.bench.figures import trade_off_figure
+from detcli.bench.figures import save_plot, trade_off_figure
 from detcli.bench.models import Setting, measure
 from detcli.config import Overrides, load_config
 from detcli.console import log, progress
 from detcli.engine.stored import Stored
 from detcli.errors import UserError
-from detcli.files import PathLike, write_file
-from detcli.inference.card import RUNS, Card
+from detcli.files import PathLike
+from detcli.inference.card import Card
 from detcli.inference.predictor import Predictor
 from detcli.inference.runtime import OnnxDetector
+from detcli.overwriting import Output, check_output
 
 SHARES = (0.6, 0.8, 1.0, 1.25)  # of the model's own size
 
@@ -37,6 +38,8 @@ def bench_model(
     stored, card, table, _ = model_and_table(model, split, None, options)
     if card.preprocessing.tile:
         raise UserError("bench times whole images. Add --set data.tile=0.")
+    if plot is not None:
+        check_output(plot, Output.PICTURE, table.files)
     own = card.preprocessing.size
     sizes = sorted(
         set(sizes) or {own if s == 1 else max(32 * round(own * s / 32), 32) for s in SHARES}
@@ -50,8 +53,7 @@ def bench_model(
             resized = card.preprocessing if size == own else card.preprocessing.at(size)
             predictor.card = msgspec.structs.replace(card, preprocessing=resized)
             settings.append(measure(predictor, table, runtime, precision))
-    write_file(plot := plot or RUNS / "bench.png", trade_off_figure(settings))
-    log.info(f"Plot: {plot}")
+    save_plot(trade_off_figure(settings), plot, "bench.png")
     return settings
 
 

@@ -21,6 +21,7 @@ from detcli.data.read import read_dataset
 from detcli.data.table import Dataset, Table, join_tables
 from detcli.errors import UserError
 from detcli.files import PathLike
+from detcli.overwriting import Output, check_output
 
 SHEET_IMAGES, SHEET_SIZE = 16, 400
 
@@ -66,20 +67,16 @@ def check_data(
     if size is not None and size < 32:
         raise UserError(f"--size must be at least 32, not {size}.")
     dataset = read_dataset(path, images)
+    whole = join_tables(list(dataset.splits.values()))
+    sheet = None if out is None else _sheet_file(Path(out), whole)
     check_images(dataset)
     check_labels(dataset)
-    whole = join_tables(list(dataset.splits.values()))
     size = size or automatic_size(next(iter(dataset.splits.values())))
     pixels = shorter_sides(whole) * size
     sides = {f"{p}%": round(float(np.percentile(pixels, p)), 1) for p in (5, 50, 95) if len(pixels)}
-    sheet = None
-    if out is not None:
+    if sheet is not None:
         from detcli.report.draw import write_sheet
 
-        is_file = Path(out).suffix.lower() in (".jpg", ".jpeg", ".png")
-        sheet = Path(out) if is_file else Path(out, "samples.jpg")
-        if sheet.resolve().as_posix() in whole.files:
-            raise UserError(f"{sheet} is an image of the dataset. Choose another --out.")
         write_sheet(sheet, _samples(whole), dataset.classes)
     return Check(dataset, size, sides, small_box_advice(whole, size), sheet)
 
@@ -91,6 +88,14 @@ def convert_data(
     dataset = read_dataset(path, images)
     announce(dataset.problems)
     return write_dataset(dataset, to, out)
+
+
+def _sheet_file(out: Path, table: Table) -> Path:
+    if out.suffix.lower() in (".jpg", ".jpeg", ".png") or out.is_file():
+        check_output(out, Output.PICTURE, table.files)
+        return out
+    check_output(out / "samples.jpg", Output.PICTURE, [*table.files, *table.sources])
+    return out / "samples.jpg"
 
 
 def _samples(table: Table) -> list[Sample]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from detcli.api.loading import adjusted, open_model
-from detcli.api.options import as_overrides
+from detcli.api.options import DATA_KEYS, INPUT_KEYS, as_overrides, refuse_unused
 from detcli.api.scoring import with_data
 from detcli.bench.models import Setting, measure
 from detcli.config import Overrides
@@ -21,6 +21,7 @@ from detcli.files import PathLike, write_file
 from detcli.inference.card import Card
 from detcli.inference.predictor import Predictor
 from detcli.inference.runtime import OnnxDetector
+from detcli.overwriting import Output, check_output
 from detcli.parallel import in_threads
 
 CALIBRATION_IMAGES = 64
@@ -54,6 +55,10 @@ def export(
         raise UserError(f"--out {out}: the file's name must end in .onnx.")
     stored = open_model(model, text_later=True)
     stored.require_native()
+    name = "model-int8.onnx" if int8 else "model.onnx"
+    file = Path(out or Path(stored.name).with_name(name)).expanduser()
+    check_output(file, Output.EXPORT)
+    refuse_unused(overrides, (*INPUT_KEYS, *DATA_KEYS, "model.nms"))
     options = as_overrides(overrides, data=data, images=images, size=size)
     card = with_data(stored, adjusted(stored.card, None, options), options)
     source = card.config.data
@@ -71,7 +76,6 @@ def export(
         for name, content in contents.items():
             predictor = Predictor(OnnxDetector(content), card)
             forms.append((len(content), measure(predictor, table, "onnx", name)))
-    file = Path(out or Path(stored.name).with_name(f"model{'-int8' * int8}.onnx")).expanduser()
     write_file(file, contents["int8" if int8 else "fp32"])
     return Exported(file, made.compared, forms)
 

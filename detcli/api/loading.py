@@ -6,8 +6,8 @@ from dataclasses import replace
 import msgspec
 
 from detcli import limits
-from detcli.api.options import as_overrides
-from detcli.config import Overrides, flatten, load_config
+from detcli.api.options import PREDICTION_KEYS, as_overrides, refuse_unused
+from detcli.config import Overrides, load_config
 from detcli.console import log
 from detcli.deploy.shortcut import fastest_predictor, through_onnx
 from detcli.engine.stored import Stored, open_stored
@@ -37,6 +37,7 @@ def load(
     `text`, the phrases to find, it is OWL-ViT.
     The `config` file, then `overrides` (dotted keys) and the other options go over its own config.
     """
+    refuse_unused(overrides, PREDICTION_KEYS)
     options = as_overrides(overrides, size=size, tile=tile, device=device)
     stored = open_model(model, text, or_pretrained=True)
     return fastest_predictor(stored, adjusted(stored.card, config, options))
@@ -84,10 +85,6 @@ def adjusted(card: Card, config: PathLike | None, overrides: Overrides) -> Card:
     base = load_config(None, {"train.device": "auto", "train.precision": "auto"}, card.config)
     settings, own = load_config(config, overrides, base), card.config.model
     # Training fits anchors, bins and more to the data, so even its own config file may differ.
-    asked = flatten(load_config(None, overrides, base))
-    for key in sorted(key for key, value in flatten(base).items() if asked.get(key) != value):
-        if key.startswith("model.") and not key.startswith("model.nms."):
-            raise UserError(f"{key} is fixed by training. Of `model`, only `nms` can change.")
     parts = [
         [m.hub] if m.hub else [m.backbone.name, m.neck["type"], m.head["type"]]
         for m in (settings.model, own)

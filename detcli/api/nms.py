@@ -1,16 +1,16 @@
 """Timing NMS, and tuning it."""
 
-from detcli.api.options import as_overrides
+from detcli.api.options import as_overrides, refuse_unused
 from detcli.api.scoring import model_and_table
-from detcli.bench.figures import sweep_figure, timing_figure
+from detcli.bench.figures import save_plot, sweep_figure, timing_figure
 from detcli.bench.sweep import Trial, sweep
 from detcli.bench.timing import Case, time_cases
 from detcli.config import NmsConfig, Overrides, load_config
-from detcli.console import log, progress
+from detcli.console import progress
 from detcli.data.cache import ImageCache
 from detcli.errors import UserError
-from detcli.files import PathLike, write_file
-from detcli.inference.card import RUNS
+from detcli.files import PathLike
+from detcli.overwriting import Output, check_output
 
 
 def bench_nms(
@@ -21,11 +21,14 @@ def bench_nms(
     plot: PathLike | None = None,
 ) -> list[Case]:
     """Time the config's kind of NMS beside its peers, on up to `most` generated boxes."""
+    refuse_unused(overrides, ("model.nms",))
     settings = load_config(config, overrides).model.nms
     if settings.type == "none":
         raise UserError("This config has no NMS to time: model.nms.type is none.")
+    if plot is not None:
+        check_output(plot, Output.PICTURE)
     cases = list(progress(time_cases(settings, most), desc="Timing", unit=" cases"))
-    _save(plot or RUNS / "nms-bench.png", timing_figure(cases))
+    save_plot(timing_figure(cases), plot, "nms-bench.png")
     return cases
 
 
@@ -42,14 +45,11 @@ def sweep_nms(
     stored, card, table, _ = model_and_table(
         model, split, config, as_overrides(overrides, data=data)
     )
+    if plot is not None:
+        check_output(plot, Output.PICTURE, table.files)
     settings = card.config.model.nms
     card.config.model.nms = NmsConfig(type="none", max_detections=settings.candidates)
     predictor = stored.predictor(card)
     trials = sweep(table, predictor.results(ImageCache(table, card.preprocessing.size)), settings)
-    _save(plot or RUNS / "nms-sweep.png", sweep_figure(trials))
+    save_plot(sweep_figure(trials), plot, "nms-sweep.png")
     return trials
-
-
-def _save(path: PathLike, png: bytes) -> None:
-    write_file(path, png)
-    log.info(f"Plot: {path}")

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from detcli.api.options import as_overrides, data_name
+from detcli.api.options import as_overrides, data_name, refuse_unused
 from detcli.config import Config, Overrides, find_config, flatten, load_config
 from detcli.console import log
 from detcli.data.augment import resolve_augmentations
@@ -57,8 +57,6 @@ def train(
     `minutes` counts from `started`, a `time.monotonic()` value; by default, from this call.
     """
     started = time.monotonic() if started is None else started
-    if epochs is not None and minutes is not None:
-        raise UserError("Give --epochs or --minutes, not both.")
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
     options = as_overrides(
@@ -77,10 +75,16 @@ def train(
         state, stored = folder.read_state(), read_card(folder.last)
         settings = resumed_config(stored.config, state, file, settings, options, folder.path)
         log.info(f"Resuming {folder.path} at step {state.step:,}.")
+        if not folder.best.exists():
+            state.best_ap = None
     elif resume and folder is not None:
+        _refuse_to_restart(folder)
         log.info(f"{folder.path} has no checkpoint to resume from: starting from the beginning.")
     elif folder is not None and not overwrite:
         _refuse_existing(folder)
+    teacher = settings.train.teacher
+    if overwrite and folder and teacher and Path(teacher).is_relative_to(folder.path.resolve()):
+        raise UserError(f"--overwrite would replace the teacher, {teacher}. Choose another --out.")
     settings.data.path = str(locate(settings.data.path))
     settings.data.images = settings.data.images and str(locate(settings.data.images))
     # Labels come before torch: their mistakes show at once, and a small process forks faster.
@@ -116,12 +120,13 @@ def train(
                 _refuse_existing(own)
             if resume and state.step != (own.read_state().step if own.last.exists() else 0):
                 raise UserError(f"Another run wrote into {own.path} meanwhile. Try again.")
-            for old in own.files if overwrite else ():
-                old.unlink()
-            earlier.make()
             return own.path
 
         own = RunFolder(group.from_leader(claim))
+        if group.leads:
+            if overwrite:
+                own.overwrite()
+            own.when_ours(earlier.make)  # before then, a restart would resume the old run
         started -= state.seconds
         return job.run_training(
             detector, card, prepared, own, state, where, group, started, callbacks, tutor
@@ -155,10 +160,7 @@ def prepare_launch(
 
 def new_folder(config: PathLike, data: str) -> Path:
     """A new folder under `runs/`, named after the config and the data."""
-    try:
-        return numbered(RUNS / f"{Path(config).stem}-{data_name(data)}")
-    except OSError as error:
-        raise UserError(f"Cannot write into {RUNS}/: {error.strerror}. Give --out.") from None
+    return numbered(RUNS / f"{Path(config).stem}-{data_name(data)}")
 
 
 def _config_file(config: PathLike | Config) -> Config:
@@ -184,6 +186,8 @@ def _asked_config(file: Config, options: Overrides, resume: bool) -> Config:
             f"{hub} takes text, and is not fine-tuned here. Let it teach a model of your own: "
             f"detcli label IMAGES --model {hub} --text ... --out DIR"
         )
+    if hub:
+        refuse_unused(options, ("model.hub", "model.nms", "data", "train"))
     resolve_augmentations(settings.data.augment)
     return settings
 
@@ -198,6 +202,15 @@ def _named_folder(config: PathLike, out: PathLike | None, resume: bool) -> RunFo
         return None
     beside = RunFolder(Path() if is_hub_model(config) else find_config(config).parent)
     return beside if beside.last.exists() else RunFolder(find_checkpoint(None).parent)
+
+
+def _refuse_to_restart(folder: RunFolder) -> None:
+    """Without `last`, a run starts again; that must not replace what a finished one left."""
+    if set(folder.files) - {folder.config, folder.batch, folder.held_out}:
+        raise UserError(
+            f"{folder.path} holds a run, but no {folder.last.name} to resume from. For a new run "
+            f"from its weights, use --from {folder.path}; to replace it, --overwrite."
+        )
 
 
 def _refuse_existing(folder: RunFolder) -> None:

@@ -8,6 +8,10 @@ from matplotlib.figure import Figure
 from detcli.bench.models import Setting
 from detcli.bench.sweep import Trial
 from detcli.bench.timing import CLASS_COUNTS, LAYOUTS, Case
+from detcli.console import log
+from detcli.files import PathLike, write_file
+from detcli.inference.card import RUNS
+from detcli.overwriting import MAKER
 
 
 def timing_figure(cases: list[Case]) -> bytes:
@@ -57,7 +61,13 @@ def trade_off_figure(settings: list[Setting]) -> bytes:
     return _png(figure)
 
 
+def save_plot(png: bytes, path: PathLike | None, default: str) -> None:
+    """Write a figure to the user's `path`, or else under `runs/` by its `default` name."""
+    write_file(path or RUNS / default, png, own=path is None)
+    log.info(f"Plot: {path or RUNS / default}")
+
+
 def _png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110)
+    figure.savefig(buffer, format="png", dpi=110, metadata={"Software": MAKER})
     return buffer.getvalue()

@@ -28,7 +28,6 @@ def configs(
         return print_table(("name", "what it is"), rows, left=2)
     if name not in texts:
         raise UserError(f"No bundled config '{name}'. {suggest(name, texts)}")
-    if (out := out or Path(f"{name}.yaml")).exists():
-        raise UserError(f"{out} exists already. Choose another file with --out.")
+    out = out or Path(f"{name}.yaml")
     write_file(out, texts[name])
     say(f"Wrote {out}. Edit it, then: detcli train {out} --data PATH")

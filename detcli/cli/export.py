@@ -1,6 +1,5 @@
 """`detcli export`."""
 
-import shlex
 from typing import Annotated
 
 from typer import Option
@@ -26,6 +25,8 @@ def export(
 
     Example: detcli export --model runs/yolo_af-demo --int8 --out detector.onnx
     """
+    from detcli.console import command_line
+
     done = detcli.export(
         model,
         out=out,
@@ -44,4 +45,4 @@ def export(
         ]
         print_table(("", "size, MB", "latency, ms", "AP", "AP50"), rows)
     say(f"Wrote {done.file} ({done.file.stat().st_size / 1e6:.1f} MB).")
-    say(f"Next: {shlex.join(['detcli', 'predict', 'IMAGE', '--model', str(done.file)])}")
+    say(f"Next: {command_line('detcli', 'predict', 'IMAGE', '--model', done.file)}")

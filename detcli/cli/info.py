@@ -26,9 +26,11 @@ def info(
     """
     import msgspec
 
+    from detcli.api.options import as_overrides, refuse_unused
     from detcli.config import load_config
 
-    loaded = load_config(config, [*(settings or ()), *([f"data.size={size}"] if size else [])])
+    refuse_unused(settings or (), ("model", "data.size"))
+    loaded = load_config(config, as_overrides(settings or (), size=size))
     if loaded.model.hub is not None:
         raise UserError(
             f"{config} is the hub's {loaded.model.hub}, and has none of detcli's parts."

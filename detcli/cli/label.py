@@ -1,6 +1,5 @@
 """`detcli label`."""
 
-import shlex
 from typing import Annotated
 
 from typer import Argument, Option
@@ -28,6 +27,8 @@ def label(
 
     Example: detcli label photos --text "red mug, laptop" --out labelled
     """
+    from detcli.console import command_line
+
     done = detcli.label(
         images,
         out,
@@ -42,7 +43,7 @@ def label(
     print_table(("class", "boxes"), done.boxes.items())
     say(f"\n{done.images:,} model-labelled images, at a score of {done.score:.2f} or more.")
     say(f"The least certain come first in {done.folder / 'review.csv'}")
-    say(f"Next: {shlex.join(['detcli', 'train', 'yolo_af', '--data', str(done.folder)])}")
+    say(f"Next: {command_line('detcli', 'train', 'yolo_af', '--data', done.folder)}")
     if done.unreadable:
         listing = "".join(f"\n  {error}" for error in done.unreadable)
         raise UserError(

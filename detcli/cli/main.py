@@ -3,8 +3,11 @@
 import os
 import sys
 import warnings
+from collections import Counter
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from detcli import __version__
 from detcli.cli import (
@@ -24,6 +27,17 @@ from detcli.cli import (
 from detcli.errors import RunError, UserError
 
 
+class Command(TyperCommand):
+    """A command that refuses a repeated option, where typer would keep only the last value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
+        for option, count in given.items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                raise UserError(f"{option.opts[0]} is given {count} times, and takes one value.")
+        return super().parse_args(ctx, args)
+
+
 def _group(summary: str) -> typer.Typer:
     # Plain help: rich's would double the time that it takes.
     return typer.Typer(
@@ -39,20 +53,20 @@ def _group(summary: str) -> typer.Typer:
 app = _group(
     "Train, score and run object detectors.\n\nExample: detcli train yolo_af --data my_dataset"
 )
-app.command("train")(train.train)
-app.command("eval")(evaluate.evaluate)
-app.command("predict")(predict.predict)
-app.command("label")(label.label)
-app.command("export")(export.export)
-app.command("prune")(prune.prune)
-app.command("bench")(bench.bench)
-app.command("compare")(compare.compare)
-app.command("nms-bench")(nms_bench.nms_bench)
-app.command("info")(info.info)
-app.command("configs")(configs.configs)
+app.command("train", cls=Command)(train.train)
+app.command("eval", cls=Command)(evaluate.evaluate)
+app.command("predict", cls=Command)(predict.predict)
+app.command("label", cls=Command)(label.label)
+app.command("export", cls=Command)(export.export)
+app.command("prune", cls=Command)(prune.prune)
+app.command("bench", cls=Command)(bench.bench)
+app.command("compare", cls=Command)(compare.compare)
+app.command("nms-bench", cls=Command)(nms_bench.nms_bench)
+app.command("info", cls=Command)(info.info)
+app.command("configs", cls=Command)(configs.configs)
 datasets = _group("Check and convert datasets.\n\nExample: detcli data check my_dataset")
-datasets.command("check")(data.check)
-datasets.command("convert")(data.convert)
+datasets.command("check", cls=Command)(data.check)
+datasets.command("convert", cls=Command)(data.convert)
 app.add_typer(datasets, name="data")
 
 
@@ -76,6 +90,7 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if not sys.warnoptions:

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from detcli.cli import options
 from detcli.cli.output import figure, print_json, print_table, say
-from detcli.errors import RunError
+from detcli.errors import RunError, UserError
 
 
 def nms_bench(
@@ -19,9 +19,9 @@ def nms_bench(
     data: options.Data = None,
     split: options.Split = None,
     most: Annotated[
-        int,
-        Option("--max-boxes", metavar="N", min=100, max=10**6, help="The largest count to time."),
-    ] = 100_000,
+        int | None,
+        Option("--max-boxes", metavar="N", min=100, max=10**6, help="Default: 100,000."),
+    ] = None,
     plot: options.Plot = None,
     settings: options.Settings = None,
     json: options.Json = False,
@@ -33,7 +33,12 @@ def nms_bench(
     import msgspec
 
     from detcli.api.nms import bench_nms, sweep_nms
+    from detcli.console import command_line
 
+    if model is None and (data or split):
+        raise UserError("--data and --split belong to --model. Without it, boxes are generated.")
+    if model is not None and most:
+        raise UserError("--max-boxes belongs to generated boxes, and has no effect with --model.")
     if model is not None:
         trials = sweep_nms(
             model, data=data, split=split, config=config, overrides=settings or (), plot=plot
@@ -42,8 +47,9 @@ def nms_bench(
             return print_json(msgspec.to_builtins(trials))
         rows = [(t.setting, figure(t.ap), figure(t.ap50), f"{t.ms:.3f}") for t in trials]
         print_table(("model.nms", "AP", "AP50", "ms per image"), rows)
-        return say(f"\nBest AP: --set 'model.nms={max(trials, key=lambda t: t.ap or 0).setting}'")
-    cases = bench_nms(config, most=most, overrides=settings or (), plot=plot)
+        best = max(trials, key=lambda trial: trial.ap or 0)
+        return say(f"\nBest AP: {command_line('--set', f'model.nms={best.setting}')}")
+    cases = bench_nms(config, most=most or 100_000, overrides=settings or (), plot=plot)
     if json:
         print_json(msgspec.to_builtins(cases))
     else:

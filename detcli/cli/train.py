@@ -1,6 +1,5 @@
 """`detcli train`."""
 
-import shlex
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -53,7 +52,7 @@ def train(
 
         asked = as_overrides(settings or (), data=data, images=images, start_from=start_from)
         folder = prepare_launch(config, asked, device, devices, out, resume, overwrite)
-        launch(devices, "--out", str(folder), restarts=RESTARTS)
+        launch(devices, *([] if out else ["--out", str(folder)]), restarts=RESTARTS)
     run = detcli.train(
         config,
         data=data,
@@ -79,6 +78,7 @@ def train(
 def end_run(run: "Run") -> None:
     """Get a finished run ready to predict, and show its score and what to do next."""
     from detcli.api.loading import prepare_first_use
+    from detcli.console import command_line
     from detcli.engine.group import launched
 
     score, seconds = run.score, run.metrics["seconds"] or 0
@@ -86,4 +86,4 @@ def end_run(run: "Run") -> None:
         prepare_first_use(run.folder, seconds)
     say(f"val AP {figure(score.ap)}, AP50 {figure(score.ap50)}, in {seconds:.0f} s")
     say(f"Report: {run.folder / 'report.html'}")
-    say(f"Next: {shlex.join(['detcli', 'predict', run.example, '--model', str(run.folder)])}")
+    say(f"Next: {command_line('detcli', 'predict', run.example, '--model', run.folder)}")

@@ -1,16 +1,19 @@
 """Decoded images, kept in memory as far as a budget allows."""
 
 import os
-from collections.abc import Iterator
+import shutil
+import time
+from pathlib import Path
 
 import numpy as np
 
-from detcli.console import progress
+from detcli.console import log, progress
 from detcli.data.images import ImageError, fitted_size, read_image, resize
 from detcli.data.pixels import CORRUPT
+from detcli.data.store import ArrayStore
 from detcli.data.table import Problems, Table
 from detcli.data.tiles import tiled
-from detcli.parallel import in_threads
+from detcli.parallel import in_threads, usable_cores
 
 
 class ImageCache:
@@ -43,6 +46,9 @@ class ImageCache:
                 self.kept[files[row]] = pixels
         return budget - used[fits].max(initial=0)
 
+    def spill(self, folder: Path, seconds: float) -> None:
+        """Whole images need no cache on disk: their own files are one."""
+
     def in_memory(self, row: int) -> np.ndarray | None:
         """Pixels (H, W, 3) uint8 RGB, if they are kept. Callers must not change them."""
         return self.kept.get(self._file(row))
@@ -59,21 +65,34 @@ class ImageCache:
 class TileCache(ImageCache):
     """The same for a table of each image and its tiles. The images are known to be whole."""
 
-    def __init__(self, table: Table, size: int, tile: int, budget: float) -> None:
+    def __init__(self, table: Table, size: int, tile: int) -> None:
         table, self.windows = tiled(table, tile)
         super().__init__(table, size)
-        rows = np.arange(min(len(table), int(budget // (3 * size**2))))
-        groups = np.split(rows, np.flatnonzero(table.files[rows][1:] != table.files[rows][:-1]) + 1)
-        groups = [group for group in groups if len(group)]
-        cut = in_threads(lambda rows: dict(zip(rows.tolist(), self._crops(rows))), groups)
-        for crops in progress(cut, desc="Cutting tiles", total=len(groups)):
-            self.kept.update(crops)
+        self.store: ArrayStore | None = None
+
+    def spill(self, folder: Path, seconds: float) -> None:
+        """Cut each image once, onto the disk: else each tile would decode its whole image."""
+        until, room = time.monotonic() + seconds, shutil.disk_usage(folder).free / 2
+        files, self.store = self.table.files, ArrayStore(folder)
+        images = np.split(np.arange(len(files)), np.flatnonzero(files[1:] != files[:-1]) + 1)
+        cut = in_threads(self._crops, images, held=usable_cores())
+        for crops in progress(cut, desc="Cutting tiles", total=len(images)):
+            for crop in crops:
+                self.store.append(crop)
+            if self.store.nbytes > room or time.monotonic() > until:
+                break
+        if rest := len(files) - len(self.store):
+            log.warning(f"note: no time or disk to cut {rest:,} tiles ahead, so they are slow.")
 
     def __getitem__(self, row: int) -> np.ndarray:
-        return self.kept[row] if row in self.kept else next(self._crops(np.array([row])))
+        if self.store is not None and row < len(self.store):
+            return self.store[row]
+        return self._crops(np.array([row]))[0]
 
-    def _crops(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+    def _crops(self, rows: np.ndarray) -> list[np.ndarray]:
         """The windows of one file."""
         pixels = read_image(self._file(rows[0]))[0]
-        for x1, y1, x2, y2 in self.windows[rows].tolist():
-            yield resize(pixels[y1:y2, x1:x2].copy(), fitted_size((x2 - x1, y2 - y1), self.size))
+        return [
+            resize(pixels[y1:y2, x1:x2], fitted_size((x2 - x1, y2 - y1), self.size))
+            for x1, y1, x2, y2 in self.windows[rows].tolist()
+        ]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from detcli.console import command_line
 from detcli.data.table import Table
 from detcli.errors import UserError, suggest
 
@@ -43,9 +44,10 @@ def model_to_table(model_classes: Sequence[str], table: Table) -> list[int]:
     """Each model class's place in the table, or -1. A labelled class must be in the model."""
     places = match_classes(model_classes, table.classes)
     if lacking := lacking_classes(places, table):
+        option = command_line("--set", f"data.rename.{lacking[0]}=NAME")
         raise UserError(
             f"The model lacks {len(lacking)} labelled classes: {', '.join(lacking[:10])}. Map one "
-            f"with --set 'data.rename.{lacking[0]}=NAME', or leave it out with '...=null'. "
+            f"with {option}, or leave it out with null as the NAME. "
             f"The model knows: {', '.join(model_classes[:20])}."
         )
     return places

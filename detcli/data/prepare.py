@@ -90,7 +90,7 @@ def training_data(
         cache.table = readable_images(table, problems, skip)
     announce(problems)
     if config.tile:
-        caches[0] = TileCache(caches[0].table, size, config.tile, config.cache_gb * 1e9)
+        caches[0] = TileCache(caches[0].table, size, config.tile)
     elif advice := small_box_advice(train, size):
         log.warning(f"note: {advice}.")
     return TrainingData(caches[0], caches[1], keys)

@@ -8,7 +8,7 @@ from detcli.inference.preprocess import Preprocessing
 
 PIXELS, SCORE = 0.5, 0.005  # how far a box's sides and its score may differ
 BEST = 20  # detections per image that must have a twin
-LOWEST = 1e-4
+LOWEST = 1e-6
 STRAYS = 0.03  # a rounding error can tip the choice between two overlapping boxes
 
 
@@ -30,12 +30,17 @@ def check_export(
         for a, b in zip(ours.detect(batch, LOWEST), found):
             twins += [_has_twin(a, b), _has_twin(b, a)]
     agreed = np.concatenate(twins)
+    if not len(agreed):
+        raise RunError(
+            "The model finds nothing on the images that its export is checked on, even at the "
+            "lowest score, so nothing was written. Train it for longer, or give other --data."
+        )
     if (~agreed).sum() > STRAYS * len(agreed):
         raise RunError(
             f"The export disagrees with PyTorch on {1 - agreed.mean():.0%} of the detections, so "
             "nothing was written. A part of the model does not trace to ONNX."
         )
-    return len(agreed) // 2
+    return (len(agreed) + 1) // 2
 
 
 def _has_twin(these: Detections, those: Detections) -> np.ndarray:

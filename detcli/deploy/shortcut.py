@@ -4,6 +4,8 @@ On a CPU, onnxruntime runs a small model in half of torch's time, and starts in 
 """
 
 import contextlib
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,8 @@ from detcli.inference.runtime import OnnxDetector
 from detcli.registry import HEADS, NECKS
 
 KEPT = 20  # exports in the cache
+# NVIDIA's and AMD's on Linux, any under WSL, and NVIDIA's on Windows.
+GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "C:/Windows/System32/nvcuda.dll")
 
 
 def fastest_predictor(stored: Stored, card: Card) -> Predictor:
@@ -38,7 +42,9 @@ def through_onnx(stored: Stored, card: Card) -> Predictor | None:
     chosen = train.precision != "auto" or train.device not in ("auto", "cpu")
     if stored.kind != "checkpoint" or transformer or chosen or model.nms.type.startswith("soft"):
         return None
-    name = f"{__version__}-{train.device}-{stored.fingerprint(card)}.onnx"
+    if train.device == "auto" and _has_gpu():
+        return None
+    name = f"{__version__}-{stored.fingerprint(card)}.onnx"
     file = cache_folder() / "exports" / name
     with contextlib.suppress(UserError, RunError, OSError):
         if file.exists() or _export(stored, card, file):
@@ -46,14 +52,24 @@ def through_onnx(stored: Stored, card: Card) -> Predictor | None:
     return None
 
 
+def _has_gpu() -> bool:
+    """Only torch can tell, but it takes seconds to import; without a driver there is no need."""
+    driver = any(map(os.path.exists, GPU_DRIVERS))
+    if not (driver or sys.platform == "darwin" or "torch" in sys.modules):
+        return False
+
+    from detcli.engine.device import pick_device
+
+    return pick_device("auto").type != "cpu"
+
+
 def _export(stored: Stored, card: Card, file: Path) -> bool:
     from detcli.deploy.export import Export
-    from detcli.engine.device import pick_device
 
     model = card.config.model
     parts = (NECKS.parts.get(model.neck["type"]), HEADS.parts.get(model.head["type"]))
     ours = all(getattr(part, "__module__", "").startswith("detcli.") for part in parts)
-    if not ours or pick_device(card.config.train.device).type != "cpu":
+    if not ours:
         return False
     file.parent.mkdir(parents=True, exist_ok=True)
     log.info("Preparing the model for this CPU; later starts are quick.")
@@ -63,7 +79,7 @@ def _export(stored: Stored, card: Card, file: Path) -> bool:
         content = Export(stored, card, [image], nms=True).float
     except (UserError, RunError):
         content = b""  # opens as no model, and spares each later start the same try
-    write_file(file, content, durable=False)
+    write_file(file, content, own=True)
     for old in sorted(file.parent.glob("*.onnx"), key=lambda path: path.stat().st_mtime)[:-KEPT]:
         old.unlink(missing_ok=True)
     return True

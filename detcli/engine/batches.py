@@ -1,6 +1,8 @@
 """Training batches. Each is a function of the seed and its place in the run, and of nothing else,
 so a resumed run and any number of loader processes see the same ones."""
 
+import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -21,7 +23,9 @@ from detcli.engine.interrupts import leave_job_signals
 from detcli.engine.schedule import size_factor
 from detcli.inference.preprocess import Preprocessing
 from detcli.models.batch import Batch
+from detcli.parallel import in_threads
 
+SHARED_MEMORY = "/dev/shm"
 DROPOUT_EPOCHS = 12  # over which it rises: a short run has no time to overfit
 
 
@@ -92,6 +96,9 @@ class Batches(Dataset[Batch]):
         cv2.setNumThreads(1)  # its threads would only fight the model's
         if not workers:
             return map(self.__getitem__, orders)
+        if not self._suits_processes(workers):
+            batches = in_threads(self.__getitem__, orders, workers, held=2 * workers)
+            return map(Batch.pin_memory, batches) if pin else batches
         loader = DataLoader(
             self,
             batch_size=None,
@@ -99,9 +106,22 @@ class Batches(Dataset[Batch]):
             num_workers=workers,
             pin_memory=pin,
             worker_init_fn=leave_job_signals,
-            multiprocessing_context="fork" if sys.platform == "linux" else None,  # shares memory
+            multiprocessing_context="fork",
         )
         return iter(loader)
+
+    def _suits_processes(self, workers: int) -> bool:
+        """Only a forked process shares the caches; a spawned one would also run the user's script
+        again. And batches travel through /dev/shm, of which a container may have only 64 MB."""
+        if sys.platform != "linux" or not os.path.isdir(SHARED_MEMORY):
+            return False
+        side = self.images.size
+        rows = [0] * (self.per_step // self.group.size)
+        largest = self[Order(0, rows, self.preprocessing.canvas(side, side), 1.0, 1.0)]
+        tensors = (largest.images, largest.tokens, largest.hints)
+        each = sum(tensor.nbytes for tensor in tensors if tensor is not None)
+        on_the_way = 2 * (workers + 1) * self.group.local_size
+        return 2 * on_the_way * each < shutil.disk_usage(SHARED_MEMORY).free
 
     def __getitem__(self, order: Order) -> Batch:
         samples = [self.augmented(row, order) for row in order.rows]

@@ -34,7 +34,7 @@ def save_checkpoint(
     if state is not None:
         metadata["state"] = msgspec.json.encode(state).decode()
     plain = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
-    write_file(path, safetensors.torch.save(plain, metadata))
+    write_file(path, safetensors.torch.save(plain, metadata), own=True)
 
 
 def read_tensors(path: Path, prefix: str = WEIGHTS) -> dict[str, Tensor]:

@@ -3,7 +3,8 @@
 import hashlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -43,7 +44,11 @@ def fit_context(detector: Detector, card: Card, data: TrainingData) -> None:
 
 
 def cache_context(
-    detector: Detector, card: Card, data: TrainingData, augmentations: Sequence[Augmentation]
+    detector: Detector,
+    card: Card,
+    data: TrainingData,
+    augmentations: Sequence[Augmentation],
+    folder: Path,
 ) -> FeatureCache | None:
     """The training images' tokens, or None if there is no ViT or it runs at every step.
 
@@ -54,28 +59,29 @@ def cache_context(
     if obstacle := _obstacle(detector, context, card, data, augmentations):
         log.warning(f"note: the ViT runs at every step, which is slow: {obstacle}.")
         return None
-    cache = FeatureCache(_maps(detector, context, card, data.train), STRIDE)
+    cache = FeatureCache(_maps(detector, context, card, data.train), STRIDE, folder)
     if not card.preprocessing.tile:  # the budget does not count the tiles of val
         padded = (
             card.preprocessing.stack([data.val[row]])[0] for row in range(len(data.val.table))
         )
-        known = dict(zip(map(_key, padded), _maps(detector, context, card, data.val)))
-        context.recall = lambda images: torch.stack(
-            [known[_key(image)].values for image in images.numpy()]
+        rows = {_key(image): row for row, image in enumerate(padded)}
+        known = FeatureCache(_maps(detector, context, card, data.val), STRIDE, folder).maps
+        context.recall = lambda images: torch.from_numpy(
+            np.stack([known[rows[_key(image)]] for image in images.numpy()])
         ).float()
     return cache
 
 
 def _maps(
     detector: Detector, context: Context, card: Card, images: ImageCache, most: int | None = None
-) -> list[Map]:
+) -> Iterable[Map]:
     def tokens(padded: Tensor) -> Tensor:
         with detector.mixed_precision(padded):
             return context.tokens(padded)
 
     rows = range(len(images.table))[:most]
     maps = one_per_core(lambda row: map_of(tokens, card.preprocessing, images[row]), rows)
-    return list(progress(maps, desc="Computing features", total=len(rows)))
+    return progress(maps, desc="Computing features", total=len(rows))
 
 
 def _key(image: np.ndarray) -> object:
@@ -123,5 +129,5 @@ def _seconds_per_token(
 ) -> float:
     for _ in range(2):  # the first pass warms up
         begun = time.monotonic()
-        maps = _maps(detector, context, card, data.train, most=usable_cores())
+        maps = list(_maps(detector, context, card, data.train, most=usable_cores()))
     return (time.monotonic() - begun) / sum(own.values[..., 0].numel() for own in maps)

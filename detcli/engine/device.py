@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
+from detcli.console import log
 from detcli.errors import UserError
 from detcli.models.detector import Detector
+from detcli.models.memory import memory_explained
 from detcli.parallel import MOST_THREADS, Item, Result, in_threads, usable_cores
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -16,13 +18,23 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 def pick_device(name: str, local_rank: int = 0) -> torch.device:
     """`auto` is CUDA, else Apple's MPS, else the CPU. Each local process takes its own GPU."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
-    kind, _, index = (f"cuda:{name}" if name.isdecimal() else name).partition(":")
-    if kind == "cpu":
+    if name != "auto":
+        device = _named(name, local_rank)
+        if fault := _fault(device):
+            raise UserError(f"The device '{name}' cannot run this build of torch: {fault}")
+        return device
+    kind = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    device = _named(kind, local_rank)
+    if fault := _fault(device):
+        log.warning(f"note: {device} cannot run this build of torch, so the CPU is used: {fault}")
         return torch.device("cpu")
-    if kind == "mps" and torch.mps.is_available():
-        return torch.device("mps")
+    return device
+
+
+def _named(name: str, local_rank: int) -> torch.device:
+    kind, _, index = (f"cuda:{name}" if name.isdecimal() else name).partition(":")
+    if kind == "cpu" or (kind == "mps" and torch.mps.is_available()):
+        return torch.device(kind)
     number = int(index) if index.isdecimal() else local_rank
     if kind == "cuda" and (index.isdecimal() or not index) and number < torch.cuda.device_count():
         return torch.device("cuda", number)
@@ -30,6 +42,15 @@ def pick_device(name: str, local_rank: int = 0) -> torch.device:
         f"The device '{name}' is not available (CUDA devices here: {torch.cuda.device_count()}). "
         "Use auto, cpu, cuda, cuda:N or mps."
     )
+
+
+def _fault(device: torch.device) -> str | None:
+    """Why a device cannot compute. torch lists a GPU even if it has no kernels for it."""
+    try:
+        torch.ones(1, device=device).add_(1).item()
+    except Exception as error:  # CUDA's start-up raises errors of several kinds
+        return str(error).partition("\n")[0]
+    return None
 
 
 def pick_precision(name: str, device: torch.device) -> torch.dtype:
@@ -43,11 +64,13 @@ def pick_precision(name: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+@memory_explained()
 def place(detector: Detector, device: torch.device, precision: str) -> Detector:
     """Move a detector to its device, in the memory layout and precision that run fastest there."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.deterministic = True
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # it knows no CPU quota
     if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
         # By default each large tensor is mapped and zeroed afresh, which costs a fifth of a step.
         mallopt = ctypes.CDLL(None).mallopt

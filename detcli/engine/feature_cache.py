@@ -5,6 +5,7 @@ moved, scaled and mirrored as its pixels were.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from detcli.data.augment import Augmentation, Piece, Sample
+from detcli.data.store import ArrayStore
 from detcli.inference.preprocess import Preprocessing
 
 # From images (B, H, W, 3) to maps (B, h, w, C) that span them.
@@ -34,22 +36,26 @@ def map_of(features: Features, preprocessing: Preprocessing, pixels: np.ndarray)
 
 
 class FeatureCache:
-    """The `maps` of the training images in order, as far as they fit in `budget` bytes."""
+    """The `maps` of images in order, on disk in `folder`, as far as they fit in `budget` bytes."""
 
-    def __init__(self, maps: Iterable[Map], stride: int, budget: float = np.inf) -> None:
-        self.stride, self.maps = stride, list[Map]()  # the stride of the maps that it assembles
-        for own in maps:
-            self.maps.append(own)
-            if (budget := budget - own.values.nbytes) < 0:
+    def __init__(
+        self, maps: Iterable[Map], stride: int, folder: Path, budget: float = np.inf
+    ) -> None:
+        self.stride = stride  # of the maps that it assembles
+        self.maps, self.shares = ArrayStore(folder), list[np.ndarray]()
+        for values, share in maps:
+            self.maps.append(values.numpy())
+            self.shares.append(share)
+            if self.maps.nbytes > budget:
                 break
 
     def assemble(self, samples: Sequence[Sample]) -> Tensor:
         """The maps (B, H / stride, W / stride, C) of samples on one canvas; 0 where unknown."""
         rows, columns = (side // self.stride for side in samples[0].pixels.shape[:2])
-        batch = torch.zeros(len(samples), rows, columns, self.maps[0][0].shape[2])
+        batch = torch.zeros(len(samples), rows, columns, self.maps[0].shape[2])
         for total, sample in zip(batch, samples):
             for piece in (piece for piece in sample.pieces if piece.row < len(self.maps)):
-                own, share = self.maps[piece.row]
+                own, share = torch.from_numpy(self.maps[piece.row]), self.shares[piece.row]
                 across = self._weights(piece, 0, columns, own.shape[1], share[0])
                 down = self._weights(piece, 1, rows, own.shape[0], share[1])
                 strips = (down @ own.flatten(1).float()).unflatten(1, own.shape[1:])

@@ -13,9 +13,9 @@ from detcli.config import TrainConfig
 from detcli.console import log
 from detcli.engine.group import Group
 from detcli.engine.schedule import peak_rate
-from detcli.errors import RunError
 from detcli.models.batch import Batch
 from detcli.models.detector import Detector
+from detcli.models.memory import is_out_of_memory
 
 MAX_GRADIENT_NORM = 10.0
 BETAS = (0.9, 0.99)  # Adam soon forgets the large gradients of the first steps
@@ -136,11 +136,10 @@ class Learner:
             self.optimiser.zero_grad()
             try:
                 return self._accumulate(batch)
-            except torch.OutOfMemoryError:
-                if self.at_once == 1 or self.network is not self.model:
-                    raise RunError(
-                        "The device is out of memory. Lower --size, or --set train.batch."
-                    ) from None
+            except RuntimeError as error:
+                alone = self.network is self.model
+                if not (is_out_of_memory(error) and alone and self.at_once > 1):
+                    raise
             self.at_once = -(-self.at_once // 2)
             log.warning(
                 f"Out of memory: going on {self.at_once} images at a time, same batch size."

@@ -36,7 +36,7 @@ def tensorboard_callback(folder: RunFolder) -> Callback:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError:
         raise UserError("train.tensorboard needs TensorBoard: pip install tensorboard") from None
-    writer = SummaryWriter(folder.path / "tensorboard")
+    writer = SummaryWriter(folder.tensorboard)
 
     def record(figures: dict[str, float | None]) -> None:
         for name, value in figures.items():
@@ -49,9 +49,12 @@ def tensorboard_callback(folder: RunFolder) -> Callback:
 
 def write_start(folder: RunFolder, card: Card, data: TrainingData, batches: Batches) -> None:
     """The config, the held-out images and a picture of the first batch."""
-    write_file(folder.config, dump_config(card.config))
+    write_file(folder.config, dump_config(card.config), own=True)
     if data.held_out is not None:
-        write_file(folder.held_out, "".join(f"{file}\n" for file in data.val.table.files))
+        listing = "".join(f"{file}\n" for file in data.val.table.files)
+        write_file(folder.held_out, listing, own=True)
+    if folder.batch.exists():
+        return
     order = next(batches.orders(0, 0, lambda step: 0.0))
     write_sheet(
         folder.batch, [batches.augmented(row, order) for row in order.rows[:16]], card.classes
@@ -76,6 +79,6 @@ def write_end(trainer: Trainer, results: Results) -> Run:
         "images_per_second": round(state.step * trainer.batches.per_step / state.loop_seconds, 2),
         "threshold": card.calibration.threshold,
     }
-    write_json(folder.metrics, metrics, indent=2)
+    write_json(folder.metrics, metrics, indent=2, own=True)
     example = table.files[np.argmax(np.diff(table.starts) > 0)]
     return Run(folder.path, score, metrics, example)

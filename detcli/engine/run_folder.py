@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -43,11 +44,41 @@ class RunFolder:
         self.history, self.metrics = path / "history.csv", path / "metrics.json"
         self.results, self.report = path / "results.json", path / "report.html"
         self.batch, self.held_out = path / "batch.jpg", path / "val_images.txt"
+        self.tensorboard = path / "tensorboard"
+        self._replaced: list[Path] = []  # an old run's files, which stay until this one has saved
+        self._waiting: list[Callable[[], None]] = []
 
     @property
     def files(self) -> list[Path]:
         """Those of a run's files that exist."""
-        return [file for file in vars(self).values() if file != self.path and file.exists()]
+        own = (self.config, self.best, self.last, self.history, self.metrics, self.results)
+        return [file for file in (*own, self.report, self.batch, self.held_out) if file.exists()]
+
+    @property
+    def saved(self) -> bool:
+        """Whether this run, and not one that it replaces, has a `last`."""
+        return self.last.exists() and not self._replaced
+
+    def overwrite(self) -> None:
+        """Mark the run that is here, with what was made from it, to go at the first save."""
+        derived = ("model.onnx", "model-int8.onnx", "eval/*.json", "tensorboard/events.out.*")
+        self._replaced = [*self.files, *(file for name in derived for file in self.path.glob(name))]
+
+    def when_ours(self, work: Callable[[], None]) -> None:
+        """Do `work` now, or once the run that is being replaced has gone."""
+        if self._replaced:
+            self._waiting.append(work)
+        else:
+            work()
+
+    def take_over(self) -> None:
+        """After `last` is saved: remove the rest of the run that it replaces."""
+        for file in self._replaced:
+            if file != self.last:
+                file.unlink(missing_ok=True)
+        waiting, self._replaced, self._waiting = self._waiting, [], []
+        for work in waiting:
+            work()
 
     def read_state(self) -> State:
         """The state in `last`."""
@@ -64,4 +95,4 @@ class RunFolder:
         writer.writeheader()
         for record in history:
             writer.writerow({k: "" if v is None else f"{v:.6g}" for k, v in record.items()})
-        write_file(self.history, text.getvalue())
+        write_file(self.history, text.getvalue(), own=True)

@@ -4,9 +4,9 @@ The teacher labels the unlabelled images, and on all images its features are a h
 student's neck learns to match. It sees each image once, before training.
 """
 
-import math
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from detcli.config import Config
 from detcli.console import log, progress
@@ -16,6 +16,7 @@ from detcli.data.repeats import new_images
 from detcli.data.table import Dataset, Table
 from detcli.engine.batches import Batches
 from detcli.engine.feature_cache import FeatureCache, map_of, traceable
+from detcli.engine.schedule import time_share
 from detcli.engine.stored import Stored, open_stored
 from detcli.errors import UserError
 from detcli.files import cache_folder
@@ -23,8 +24,6 @@ from detcli.inference.journal import as_table, detect_files
 from detcli.inference.sources import image_files
 from detcli.models.detector import Detector
 from detcli.models.losses.hint import STRIDE
-
-TIME_SHARE = 0.35  # of a timed run, that the teacher's features may take
 
 
 def open_teacher(config: Config, classes: list[str]) -> Stored | None:
@@ -40,14 +39,16 @@ def open_teacher(config: Config, classes: list[str]) -> Stored | None:
     teacher = open_stored(config.train.teacher)
     teacher.require_torch()
     card = teacher.labelling(teacher.card.finding(classes) if teacher.takes_text else teacher.card)
-    card.config.train.device, card.config.train.precision = config.train.device, "auto"
+    card.config.train.device, card.config.train.precision = (
+        config.train.device,
+        config.train.precision,
+    )
     return replace(teacher, card=card)
 
 
-def cache_hints(teacher: Stored, config: Config, batches: Batches) -> FeatureCache:
+def cache_hints(teacher: Stored, config: Config, batches: Batches, folder: Path) -> FeatureCache:
     """The teacher's features, of as many training images as memory and time allow."""
-    minutes = config.train.minutes
-    until = time.monotonic() + (math.inf if minutes is None else TIME_SHARE * 60 * minutes)
+    until = time.monotonic() + time_share(config.train)
     detector, images = teacher.predictor().detector, batches.images
     assert isinstance(detector, Detector)
     preprocessing, rows = teacher.card.preprocessing, range(len(images.table))
@@ -58,7 +59,7 @@ def cache_hints(teacher: Stored, config: Config, batches: Batches) -> FeatureCac
         for row in progress(rows, desc="Asking the teacher")
         if row == 0 or time.monotonic() < until
     )
-    cache = FeatureCache(maps, STRIDE, config.data.features_gb * 1e9)
+    cache = FeatureCache(maps, STRIDE, folder, config.data.features_gb * 1e9)
     log.info(f"{teacher.name} teaches its features on {len(cache.maps):,} images.")
     return cache
 

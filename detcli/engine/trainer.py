@@ -1,6 +1,5 @@
 """The training loop: step, and at the end of each epoch validate, record and save."""
 
-import shlex
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 import torch
 
-from detcli.console import duration, log, progress
+from detcli.console import command_line, duration, log, progress
 from detcli.data.cache import ImageCache
 from detcli.engine.batches import Batches
 from detcli.engine.checkpoint import save_checkpoint
@@ -27,6 +26,7 @@ from detcli.metrics.calibration import fit_calibration, outcomes
 from detcli.metrics.results import Results
 from detcli.metrics.scores import Metric
 from detcli.models.batch import Batch
+from detcli.models.memory import to_device
 
 Callback = Callable[[Record], object]  # gets each epoch's record; returning True ends the run
 MAX_SKIPPED = 20
@@ -92,7 +92,7 @@ class Trainer:
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        batch = batch.apply(lambda tensor: tensor.to(self.device, non_blocking=True))
+        batch = batch.apply(lambda tensor: to_device(tensor, self.device))
         losses = self.learner.step(batch, state.step, rate_factor(state.step, state.progress))
         state.step += 1
         state.skipped = state.skipped + 1 if losses is None else 0
@@ -123,7 +123,7 @@ class Trainer:
         state, rate = self.state, rate_factor(self.state.step, self.state.progress)
         record: Record = {"epoch": state.step / self.batches.steps, "ap": None, "ap50": None}
         if self.group.highest(self.clock.may_validate())[0]:
-            record |= self._validate_and_keep_best()
+            record |= self.validate_and_keep_best()
         losses = {f"loss_{name}": total / state.loss_steps for name, total in state.losses.items()}
         record["loss"] = sum(losses.values()) if losses else None
         record |= {**losses, "lr": rate * peak_rate(self.config, self.batches.per_step)}
@@ -140,13 +140,14 @@ class Trainer:
             log.info(f"Stopping early: no better AP in {state.stale} validations.")
         asked = [call(record) is True for call in self.callbacks] if self.group.leads else []
         if self.group.highest(enough or any(asked))[0]:
-            if state.best_ap is None:
-                self._validate_and_keep_best()
             state.progress = 1.0
         self._save_last()
 
-    def _validate_and_keep_best(self) -> Record:
+    def validate_and_keep_best(self) -> Record:
+        """Score and calibrate the averaged weights, and save them if they are the best so far."""
         state, table = self.state, self.val.table
+        if not self.group.from_leader(lambda: self.folder.saved):
+            self._save_last()  # so that there is never a `best` without a `last` to resume from
         results = self.validate()
         score = Metric().score(table, results)
         calibration = fit_calibration(outcomes(table, results))
@@ -163,6 +164,7 @@ class Trainer:
         def write() -> None:
             weights = self.learner.average.state_dict()
             save_checkpoint(self.folder.last, self.card, weights, self.learner.state(), self.state)
+            self.folder.take_over()
             self.folder.write_history(self.state.history)
 
         self.group.from_leader(write)
@@ -183,4 +185,4 @@ class Trainer:
         if self.group.size > self.group.local_size:
             return "Stopped and saved. To go on, start the same command with --resume."
         words += ["--devices", str(self.group.size)] * (self.group.size > 1)
-        return f"Stopped and saved. To go on: {shlex.join(words)}"
+        return f"Stopped and saved. To go on: {command_line(*words)}"

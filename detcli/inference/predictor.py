@@ -1,7 +1,7 @@
 """Images in, detections out, in pixels of the upright image."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
@@ -49,7 +49,7 @@ class Predictor:
 
         `score` is the lowest calibrated score to keep; by default, that of best F1.
         """
-        found = self.stream(images, score)
+        found = self.stream(expand(images), score)
         return [prediction.without_pixels() for prediction in found]
 
     def stream(
@@ -59,6 +59,11 @@ class Predictor:
         on_error: Callable[[ImageError], None] | None = None,
     ) -> Iterator[Prediction]:
         """`predict`, one image or frame at a time. With `on_error`, unreadable files go to it."""
+        if isinstance(images, Iterable) and not isinstance(images, Sized):
+            # A generator may be endless or live, so each item is answered before the next is taken.
+            for item in images:
+                yield from self.stream(item, score, on_error)
+            return
         calibration, sources = self.card.calibration, expand(images)
         threshold = calibration.threshold if score is None else score
         if not 0 <= threshold <= 1:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,9 +17,9 @@ SUFFIXES = frozenset((".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", "
 USUAL_RATE = 30.0  # frames a second, where a source does not say
 
 # A playlist that is named like a video must not make FFmpeg open other files or hosts.
-_FORMATS = "mov,avi,matroska,mpeg,mpegvideo,mpegts,asf,m4v"
-os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", f"format_whitelist;{_FORMATS}")
-os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+_OPTIONS = "format_whitelist;mov,avi,matroska,mpeg,mpegvideo,mpegts,asf,m4v"
+_VARIABLE = "OPENCV_FFMPEG_CAPTURE_OPTIONS"  # OpenCV's only way to pass them on
+_environment = threading.Lock()
 
 
 class Frame(NamedTuple):
@@ -73,7 +74,13 @@ class Video:
     def _open(self) -> cv2.VideoCapture:
         if isinstance(self.source, int):
             return cv2.VideoCapture(self.source)
-        # As an absolute path, a name such as `tcp:x.mp4` is no address.
-        capture = cv2.VideoCapture(os.path.abspath(self.source), cv2.CAP_FFMPEG)
+        with _environment:
+            before, os.environ[_VARIABLE] = os.environ.get(_VARIABLE), _OPTIONS
+            try:  # as an absolute path, a name such as `tcp:x.mp4` is no address
+                capture = cv2.VideoCapture(os.path.abspath(self.source), cv2.CAP_FFMPEG)
+            finally:
+                del os.environ[_VARIABLE]
+                if before is not None:
+                    os.environ[_VARIABLE] = before
         capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # not the default in OpenCV 4.11
         return capture

@@ -14,6 +14,7 @@ from detcli.inference.detections import Detections
 from detcli.models.backbones import Backbone
 from detcli.models.batch import Batch
 from detcli.models.losses.hint import hint_loss
+from detcli.models.memory import is_out_of_memory, memory_explained
 from detcli.ops.suppress import suppress
 
 Candidates = tuple[Tensor, Tensor, Tensor]  # one image's xyxy boxes (D, 4), scores and labels (D,)
@@ -72,10 +73,18 @@ class Detector(nn.Module):
     @torch.inference_mode()
     def detect(self, images: np.ndarray, min_score: float) -> list[Detections]:
         """Detections with raw scores, in the pixels of `images` (B, H, W, 3) uint8 RGB."""
+        with memory_explained():
+            try:
+                return self._detect(torch.from_numpy(images).to(self.device), min_score)
+            except RuntimeError as error:
+                if len(images) == 1 or not is_out_of_memory(error):
+                    raise
+        halves = np.array_split(images, 2)  # past the handler, whose traceback held the tensors
+        return [found for half in halves for found in self.detect(half, min_score)]
+
+    def _detect(self, images: Tensor, min_score: float) -> list[Detections]:
         found = []
-        for boxes, scores, labels in self.candidates(
-            torch.from_numpy(images).to(self.device), min_score
-        ):
+        for boxes, scores, labels in self.candidates(images, min_score):
             finite = boxes.sum(1).isfinite()
             boxes, scores, labels = boxes[finite], scores[finite], labels[finite]
             keep, scores = suppress(boxes, scores, labels, self.nms, min_score)

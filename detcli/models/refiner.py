@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from detcli.models.batch import Objects
 from detcli.models.layers import OUTPUT_GAIN, conv
+from detcli.models.memory import to_device
 from detcli.models.voting import best_rows
 
 REFINED = 300  # of an image's boxes, the best first
@@ -70,7 +71,7 @@ class Refiner(nn.Module):
         """The error of the sides in box sizes, after refining shaken copies of the objects."""
         counts = torch.tensor(objects.counts)[:, None]
         rows = (counts.cumsum(0) - counts + torch.rand(len(counts), SAMPLES) * counts).long()
-        rows, present = (v.to(level.device, non_blocking=True) for v in (rows, counts > 0))
+        rows, present = (to_device(v, level.device) for v in (rows, counts > 0))
         truth = F.pad(objects.boxes, (0, 0, 0, 1))[rows]  # an image may have no objects
         sizes = (truth[..., 2:] - truth[..., :2]).repeat(1, 1, 2).clamp(min=4)
         rough = truth + sizes * NOISE * torch.randn_like(truth).clamp(-2, 2)

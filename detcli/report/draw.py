@@ -2,6 +2,7 @@
 
 import colorsys
 import importlib.util
+import io
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,12 +11,12 @@ from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import ExifTags, Image, ImageDraw, ImageFont
 
 from detcli.console import printable
 from detcli.data.augment import Sample
-from detcli.data.images import encode_image
 from detcli.files import PathLike, write_file
+from detcli.overwriting import MAKER
 
 Colour = tuple[int, ...]
 IGNORED = (190, 190, 190)
@@ -53,7 +54,11 @@ def write_sheet(path: PathLike, samples: Sequence[Sample], classes: Sequence[str
         drawn = draw_boxes(sample.pixels, sample.boxes, [classes[n] for n in labels], colours)
         top, left = number // columns * height + 2, number % columns * width + 2
         sheet[top : top + drawn.shape[0], left : left + drawn.shape[1]] = drawn
-    write_file(path, encode_image(sheet, ".png" if Path(path).suffix.lower() == ".png" else ".jpg"))
+    content, exif = io.BytesIO(), Image.Exif()
+    exif[ExifTags.Base.Software] = MAKER
+    kind = "PNG" if Path(path).suffix.lower() == ".png" else "JPEG"
+    Image.fromarray(sheet).save(content, kind, exif=exif, quality=90)
+    write_file(path, content.getvalue())
 
 
 @lru_cache(maxsize=2048)

@@ -13,7 +13,7 @@ import numpy as np
 from detcli.data.images import encode_image, read_image
 from detcli.data.table import Id, default_ids
 from detcli.errors import RunError, UserError
-from detcli.files import FreeNames, make_output_folder, write_file
+from detcli.files import FreeNames, make_output_folder
 from detcli.inference.card import Card
 from detcli.inference.detections import Prediction
 from detcli.inference.video import Frame
@@ -41,7 +41,7 @@ class PredictionFolder:
             make_output_folder(path)
             self.names = FreeNames(entry.name for entry in path.iterdir())
             if files:
-                self._results = self._named("results", ".json").open("xb")
+                self._results = self._named("results", ".json").open("wb")
                 self._results.write(b"[")
         except OSError as error:
             raise UserError(f"Cannot write into {path}: {error.strerror}.") from None
@@ -81,9 +81,8 @@ class PredictionFolder:
         if self.draws:
             source = Path(prediction.file)
             suffix = ".png" if source.suffix.lower() == ".png" else ".jpg"
-            path = self.path / self.names.take(source.stem, suffix)
-            drawn = self._drawn(read_image(source)[0], prediction)
-            write_file(path, encode_image(drawn, suffix), durable=False)
+            drawn = encode_image(self._drawn(read_image(source)[0], prediction), suffix)
+            self._new_file(source.stem, suffix).write_bytes(drawn)
 
     def _save_frame(self, prediction: Prediction) -> None:
         assert prediction.frame and prediction.file
@@ -99,7 +98,7 @@ class PredictionFolder:
     def _start_video(self, stem: str, first: Frame) -> None:
         self._end_video()
         stem = _as_text(stem)
-        self._lines = self._named(stem, ".jsonl").open("xb", buffering=0)
+        self._lines = self._named(stem, ".jsonl").open("wb", buffering=0)
         if self.draws:
             path, codec = self._named(stem, ".mp4").absolute(), cv2.VideoWriter.fourcc(*"mp4v")
             size = first.pixels.shape[1::-1]
@@ -120,8 +119,11 @@ class PredictionFolder:
         return draw_boxes(pixels, prediction.boxes, captions, colours)
 
     def _named(self, stem: str, suffix: str) -> Path:
-        self.saved.append(self.names.take(stem, suffix))
+        self.saved.append(self._new_file(stem, suffix).name)
         return self.path / self.saved[-1]
+
+    def _new_file(self, stem: str, suffix: str) -> Path:
+        return self.names.create(self.path / stem, lambda path: path.touch(exist_ok=False), suffix)
 
 
 def _as_text(name: str) -> str:

@@ -56,7 +56,7 @@ def test_only_nms_changes_after_training(cli, tiny_data):
     write(Path("mine.yaml"), "model: {head: {anchors: auto}, nms: {iou: 0.3}}")
     model = detcli.load(config="mine.yaml").card.config.model
     assert (len(model.head["anchors"]), model.nms.iou) == (9, 0.3)
-    assert "fixed by training" in cli("eval", "--set", "model.head.anchors=auto").err
+    assert "has no effect" in cli("eval", "--set", "model.head.anchors=auto").err
     assert "another model" in cli("eval", "--config", "fcos").err
 
 

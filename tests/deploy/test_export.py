@@ -159,6 +159,18 @@ def test_an_export_that_disagrees_is_not_written(smoke_run, monkeypatch, notes):
     assert sum("Preparing the model" in note for note in notes) == 1
 
 
+def test_an_export_that_was_compared_on_nothing_is_not_written(smoke_run):
+    weights = read_tensors(path := smoke_run.folder / "best.safetensors")
+    blind = {
+        name: value - 99 * name.startswith("head.class_outputs") * (value.ndim == 1)
+        for name, value in weights.items()
+    }
+    save_checkpoint(Path("m.safetensors"), read_card(path), blind)
+    with pytest.raises(RunError, match="finds nothing"):
+        detcli.export("m.safetensors", out="m.onnx")
+    assert not Path("m.onnx").exists()
+
+
 def test_a_part_that_onnx_lacks_is_named_and_prints_no_graph(smoke_run, monkeypatch, capfd):
     honest = DenseDetector.scored_boxes
     monkeypatch.setattr(

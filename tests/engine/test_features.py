@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,7 +37,7 @@ def test_cached_tokens_follow_the_pixels(tiny_data, monkeypatch, seed):
     detector, card = start_model(config, data)
     monkeypatch.setattr(Context, "tokens", lambda self, images: images[:, 8::16, 8::16].float())
     batches = Batches(data.train, config.data, card.preprocessing, 12, seed, Group())
-    batches.tokens = cache_context(detector, card, data, batches.augmentations)
+    batches.tokens = cache_context(detector, card, data, batches.augmentations, Path())
     batch = batches[next(batches.orders(0, 0, lambda step: 0.7))]
     beneath = batch.images[:, 8::16, 8::16].float()
     padding, error = beneath[..., 2] == 114, (batch.tokens - beneath).abs().amax(-1)
@@ -81,7 +82,7 @@ def prepared(tiny_data, *settings):
 def test_dropout_and_mosaic_wait_for_later_epochs(tiny_data):
     detector, card, data = prepared(tiny_data, "data.augment.mosaic.p=1")
     batches = Batches(data.train, card.config.data, card.preprocessing, 12, 0, Group())
-    batches.tokens = cache_context(detector, card, data, batches.augmentations)
+    batches.tokens = cache_context(detector, card, data, batches.augmentations, Path())
     for epoch, hidden, pieces in ((0, 0, 1), (4, 1 / 6, 1), (6, 1 / 4, 4), (30, 1 / 2, 4)):
         order = next(batches.orders(epoch, 0, lambda step: 0.7))
         samples = [batches.augmented(row, order) for row in order.rows]
@@ -94,13 +95,13 @@ def test_dropout_and_mosaic_wait_for_later_epochs(tiny_data):
 
 def test_tokens_get_coarser_if_they_then_fit_in_memory(tiny_data):
     detector, card, data = prepared(tiny_data)
-    maps = cache_context(detector, card, data, []).maps
-    needed = sum(own.values.nbytes for own in maps) / 1e9
+    maps = cache_context(detector, card, data, [], Path()).maps
+    needed = maps.nbytes / 1e9
     for room, cached in ((needed / 100, False), (needed * 0.8, True)):
         card.config.data.features_gb = room
         fit_context(detector, card, data)
         assert (card.config.model.context.cell > 16) == cached
-        assert (cache_context(detector, card, data, []) is not None) == cached
+        assert (cache_context(detector, card, data, [], Path()) is not None) == cached
 
 
 def test_the_size_grows_with_the_time_per_image(tiny_data):

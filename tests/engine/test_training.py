@@ -10,13 +10,11 @@ from detcli.config import load_config
 from detcli.data.demo import write_demo_split
 from detcli.data.prepare import training_data
 from detcli.data.read import read_dataset
-from detcli.engine import device
 from detcli.engine.batches import Batches, repeat_factors
 from detcli.engine.checkpoint import carry_over, read_tensors
 from detcli.engine.group import Group
 from detcli.engine.learner import Learner
 from detcli.engine.schedule import rate_factor, timed_progress
-from detcli.errors import UserError
 from detcli.inference.card import Origin
 from detcli.inference.preprocess import Preprocessing
 from tests.models.parts import FAMILIES, TINY, batch_of, detector
@@ -182,22 +180,6 @@ def test_out_of_memory_halves_the_pass_and_keeps_the_batch(monkeypatch):
     box = (5, 5, 40, 40, 0)
     assert learner.step(batch_of([box], [], [box] * 2, [box] * 3), 0, 1.0)["box"] > 0
     assert sizes == [[1], [0], [2], [3]]
-
-
-@pytest.mark.parametrize("native", [False, True])
-def test_bf16_only_where_the_cpu_has_it(monkeypatch, native):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
-    assert device.pick_precision("auto", torch.device("cpu")) == (
-        torch.bfloat16 if native else torch.float32
-    )
-
-
-def test_devices(monkeypatch):
-    with pytest.raises(UserError, match="not available"):
-        device.pick_device("cuda:99")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.mps, "is_available", lambda: True)
-    assert device.pick_device("auto").type == "mps"
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

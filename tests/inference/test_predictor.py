@@ -56,3 +56,15 @@ def test_extreme_shapes_and_bad_arrays(model):
     for array in (np.zeros((9, 9, 3), np.float32), np.zeros((3, 9, 9), np.uint8)):
         with pytest.raises(UserError, match="uint8 RGB"):
             model.predict(array)
+
+
+def test_an_endless_generator_is_answered_item_by_item(model, smoke_run):
+    image, given = np.asarray(Image.open(smoke_run.example)), []
+
+    def camera():
+        while True:
+            given.append(image)
+            yield image
+
+    for number, found in zip(range(1, 4), model.stream(camera())):
+        assert len(given) == number and found.labels

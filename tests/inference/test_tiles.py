@@ -56,13 +56,16 @@ def test_each_object_is_found_once_and_whole(seed):
     assert iou(np.array(truth)[:, None], found.boxes).max(1).min() > 0.6
 
 
-@pytest.mark.parametrize("budget", [0, 1e9])
-def test_training_tiles_keep_pixels_and_boxes_together(tmp_path, budget):
+@pytest.mark.parametrize("seconds", [None, 60])
+def test_training_tiles_keep_pixels_and_boxes_together(tmp_path, seconds):
     image = np.zeros((200, 300, 3), np.uint8)
     image[90:130, 110:180] = 255
     Image.fromarray(image).save(tmp_path / "1.jpg", quality=100)
     truth = write(tmp_path / "a.json", coco_json([(1, 1, (110, 90, 70, 40))], size=(300, 200)))
-    tiles = TileCache(read_dataset(truth).splits["train"], 128, 128, budget)
+    tiles = TileCache(read_dataset(truth).splits["train"], 128, 128)
+    if seconds:  # cut once, and never decoded again
+        tiles.spill(tmp_path, seconds)
+        (tmp_path / "1.jpg").unlink()
     table = tiles.table
     assert len(table) == 1 + 3 * 2 and table.crowd.any() and not table.crowd.all()
     for row in range(1, len(table)):

@@ -12,6 +12,7 @@ from detcli.config import Count, Weight, Whole, Width
 from detcli.errors import UserError
 from detcli.models.coders import DeltaCoder
 from detcli.models.heads.base import RARE, Features
+from detcli.models.memory import to_device
 from detcli.models.priors import Places, make_priors
 from detcli.registry import HEADS
 
@@ -80,7 +81,7 @@ class QueryHead(nn.Module):
             logits = F.pad(logits, (0, 0, 0, len(hints.group)))
         height, width = (side * self.strides[0] for side in maps[0].shape[2:])
         spans = torch.stack([torch.as_tensor(n) for n in (width, height, width / 2, height / 2)])
-        spans = spans.to(boxes.device, non_blocking=True)
+        spans = to_device(spans, boxes.device)
         sizes = [(level.shape[2], level.shape[3]) for level in maps]
         outputs = [(logits, boxes)]
         for layer, scorer, refiner in zip(self.layers, self.scorers[1:], self.refiners[1:]):
