@@ -9,6 +9,8 @@ from torchvision.ops import box_convert
 from detcli.config import NmsConfig
 from detcli.inference.card import HubNetwork
 from detcli.models.detector import Detector
+from detcli.models.hub.families import FAMILIES
+from detcli.models.hub.precision import MixedPart, mix
 
 
 class HubDetector(Detector):
@@ -22,6 +24,20 @@ class HubDetector(Detector):
         self.network = network
         self.register_buffer("mean", 255 * torch.tensor(description.mean))
         self.register_buffer("std", 255 * torch.tensor(description.std))
+        for name in FAMILIES[network.config.model_type].mixed:
+            mix(network.get_submodule(name))
+
+    @property
+    def precision(self) -> torch.dtype:
+        """That of the family's mixed parts. The rest of the network runs in float32."""
+        return self._precision
+
+    @precision.setter
+    def precision(self, precision: torch.dtype) -> None:
+        self._precision = precision
+        for module in self.modules():
+            if isinstance(module, MixedPart):
+                module.precision = precision
 
     def outputs(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Centre-and-size boxes (B, Q, 4) as shares of the canvas, and scores (B, Q, C)."""
@@ -32,9 +48,8 @@ class HubDetector(Detector):
         return images.float().sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
 
     def scored_boxes(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        with self.mixed_precision(images):
-            boxes, scores = self.outputs(self.inputs(images))
-        return box_convert(boxes.float(), "cxcywh", "xyxy") * canvas_sides(images), scores.float()
+        boxes, scores = self.outputs(self.inputs(images))
+        return box_convert(boxes, "cxcywh", "xyxy") * canvas_sides(images), scores
 
     def hints(self, images: Tensor) -> Tensor:
         """The output of the last convolution that has a cell per 32 pixels, or more."""
@@ -49,7 +64,7 @@ class HubDetector(Detector):
         self.scored_boxes(images)
         for hook in hooks:
             hook.remove()
-        return last[0].permute(0, 2, 3, 1)
+        return last[0].float().permute(0, 2, 3, 1)
 
 
 def canvas_sides(images: Tensor) -> Tensor:

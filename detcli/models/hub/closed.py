@@ -1,7 +1,8 @@
 """DETR, RT-DETR, D-FINE and RF-DETR: fixed classes, and fine-tuning with their own losses."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -45,6 +46,7 @@ class ClosedDetector(HubDetector):
         for name, layer in network.named_modules():
             if CLASS_LAYERS.search(name) and isinstance(layer, nn.Linear | nn.Embedding):
                 layer.row_classes = rows[: len(layer.weight)]  # type: ignore[assignment]
+        network.loss_function = partial(_nan_safe_loss, network.loss_function)
         self._fold_norms()
 
     @classmethod
@@ -66,7 +68,7 @@ class ClosedDetector(HubDetector):
 
     def outputs(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         output = self.network(pixel_values=inputs)
-        logits = output.logits.float()
+        logits = output.logits
         scores = best_class_only(logits.softmax(-1)[..., :-1]) if self.softmax else logits.sigmoid()
         return output.pred_boxes, scores[..., self.columns]
 
@@ -79,8 +81,7 @@ class ClosedDetector(HubDetector):
                 objects.labels.split(objects.counts), boxes.split(objects.counts)
             )
         ]
-        with self.mixed_precision(batch.images):
-            output = self.network(pixel_values=self.inputs(_hidden(batch)), labels=targets)
+        output = self.network(pixel_values=self.inputs(_hidden(batch)), labels=targets)
         return {"total": output.loss}
 
     def pretrained_parameters(self) -> Iterator[nn.Parameter]:
@@ -119,6 +120,27 @@ class ClosedDetector(HubDetector):
         with torch.enable_grad():
             probe = torch.zeros(1, 3, side, side, requires_grad=True)
             fold_all(self.network.eval(), lambda: self.outputs(probe))
+
+
+def _nan_safe_loss(
+    loss_function: Callable[..., tuple[Any, ...]], *args: Any, **kwargs: Any
+) -> tuple[Any, ...]:
+    """transformers' loss, but NaN with NaN gradients if an output of the network is not finite.
+
+    Its matcher would raise, and so gets zeros instead. The loss cannot just be left out: the other
+    ranks wait for this one in the backward pass, and RF-DETR's within the loss itself.
+    """
+    finite = []
+
+    def cleaned(value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        finite.append(value.isfinite().all())
+        return value.nan_to_num(0, 0, 0)
+
+    kwargs = {name: cleaned(value) for name, value in kwargs.items()}
+    loss, *details = loss_function(*map(cleaned, args), **kwargs)
+    return loss * torch.where(torch.stack(finite).all(), 1, torch.nan), *details
 
 
 def _hidden(batch: Batch) -> Tensor:

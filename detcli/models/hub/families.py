@@ -15,18 +15,25 @@ class Family(NamedTuple):
 
     network: str  # transformers' class
     threshold: float
+    mixed: tuple[str, ...]  # the modules that may run in 16 bits, as they yield no coordinates
     takes_text: bool = False
 
 
+_ENCODERS = ("model.backbone", "model.encoder")
 FAMILIES = {
-    "detr": Family("DetrForObjectDetection", 0.7),
-    "rt_detr": Family("RTDetrForObjectDetection", 0.5),
-    "rt_detr_v2": Family("RTDetrV2ForObjectDetection", 0.5),
-    "d_fine": Family("DFineForObjectDetection", 0.5),
-    "rf_detr": Family("RfDetrForObjectDetection", 0.5),
-    "owlvit": Family("OwlViTForObjectDetection", 0.1, takes_text=True),
-    "owlv2": Family("Owlv2ForObjectDetection", 0.2, takes_text=True),
-    "grounding-dino": Family("GroundingDinoForObjectDetection", 0.35, takes_text=True),
+    "detr": Family("DetrForObjectDetection", 0.7, _ENCODERS),
+    "rt_detr": Family("RTDetrForObjectDetection", 0.5, _ENCODERS),
+    "rt_detr_v2": Family("RTDetrV2ForObjectDetection", 0.5, _ENCODERS),
+    "d_fine": Family("DFineForObjectDetection", 0.5, _ENCODERS),
+    "rf_detr": Family("RfDetrForObjectDetection", 0.5, ("model.backbone",)),
+    "owlvit": Family("OwlViTForObjectDetection", 0.1, ("owlvit.vision_model",), takes_text=True),
+    "owlv2": Family("Owlv2ForObjectDetection", 0.2, ("owlv2.vision_model",), takes_text=True),
+    "grounding-dino": Family(
+        "GroundingDinoForObjectDetection",
+        0.35,
+        ("model.backbone.conv_encoder", "model.text_backbone"),  # its encoder is deformable
+        takes_text=True,
+    ),
 }
 # Through these, a config could name code or kernels to fetch, or other files to load.
 _UNSAFE = ("auto_map", "implementation", "quantization", "transformers_weights", "custom_pipelines")

@@ -39,11 +39,11 @@ class Owl(HubDetector):
         patches = grid.flatten(1, 2)
         logits = self.network.class_predictor(patches, self.queries)[0]
         boxes = self.network.box_predictor(patches, grid, resized)
-        return boxes, best_class_only(logits.float().sigmoid())
+        return boxes, best_class_only(logits.sigmoid())
 
     def hints(self, images: Tensor) -> Tensor:
-        with self.mixed_precision(images):
-            return self.network.image_embedder(self.inputs(images))[0]
+        resized = images.shape[1:3] != self.trained_at
+        return self.network.image_embedder(self.inputs(images), resized)[0]
 
 
 class GroundingDino(HubDetector):
@@ -74,7 +74,7 @@ class GroundingDino(HubDetector):
             output = self.network(pixel_values=inputs, input_ids=caption)
             logits = torch.stack([output.logits[..., span].amax(-1) for span in spans], -1)
             boxes.append(output.pred_boxes)
-            scores.append(best_class_only(logits.float().sigmoid()))
+            scores.append(best_class_only(logits.sigmoid()))
         by_image = [torch.block_diag(*blocks) for blocks in zip(*scores)]
         return torch.cat(boxes, 1), torch.stack(by_image)
 
