@@ -26,9 +26,11 @@ MAY_MIX = (
 
 
 class Remote(torch.Tensor):
+    has_float64 = False
+
     @staticmethod
     def __new__(cls, inner):
-        assert inner.dtype != torch.float64, "this device has no float64"
+        assert cls.has_float64 or inner.dtype != torch.float64
         tensor = torch.Tensor._make_wrapper_subclass(
             cls,
             inner.shape,
@@ -109,6 +111,7 @@ if __name__ == "__main__":
     torch.remote.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]
     detcli.engine.device._named = lambda name, rank: DEVICE
     for config in sys.argv[3:] or CONFIGS:
+        Remote.has_float64 = config in HUB_CONFIGS  # transformers avoids it on MPS by name
         with Creating(), FromLists():
             run = journey(config, sys.argv[1], Path(sys.argv[2], config), "auto")
         assert config in HUB_CONFIGS or detcli.export(run.folder).compared

@@ -30,7 +30,8 @@ def test_the_readmes_example_needs_no_main_guard_where_processes_are_spawned(few
     macos = (
         "import multiprocessing, types, detcli.engine.batches, detcli.parallel\n"
         "multiprocessing.set_start_method('spawn', force=True)\n"
-        "detcli.engine.batches.sys = detcli.parallel.sys = types.SimpleNamespace(platform='darwin')\n"
+        "system = types.SimpleNamespace(platform='darwin')\n"
+        "detcli.engine.batches.sys = detcli.parallel.sys = system\n"
     )
     Path("script.py").write_text(macos + example)
     done = subprocess.run(
