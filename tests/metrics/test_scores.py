@@ -50,6 +50,17 @@ def test_both_coco_metrics_equal_pycocotools(score, seed):
         assert [*found.stats, *found.per_class.values()] == pytest.approx(expected, abs=1e-12)
 
 
+@pytest.mark.parametrize(("seed", "chunk"), [(0, 1), (1, 7), (2, 50), (3, 7), (4, 150)])
+def test_pycocotools_in_chunks_equals_pycocotools_at_once(score, monkeypatch, seed, chunk):
+    monkeypatch.setattr("detcli.metrics.reference.CHUNK", chunk)
+    truth, rows = random_problem(seed)
+    found = score(truth, rows, "coco")
+    expected = plain_pycocotools(truth, rows)
+    assert [*found.stats, *found.per_class.values()] == pytest.approx(expected, abs=1e-12)
+    capped = [score(truth, rows, name, max_dets=3).stats for name in ("coco", "coco-fast")]
+    assert capped[0] == pytest.approx(capped[1], abs=1e-12)
+
+
 def test_many_detections_take_the_threaded_path_to_the_same_answer(score):
     truth, rows = random_problem(3)
     # Far away and last in rank, these can change nothing.
