@@ -13,7 +13,7 @@ from measure import DETCLI, generate, measure
 
 OURS = """
 from detcli.data.read import read_dataset
-from detcli.metrics.results import read_results
+from detcli.metrics.read import read_results
 from detcli.metrics.scores import Metric
 table = read_dataset("truth.json").splits["train"]
 results = read_results("results.json", table)

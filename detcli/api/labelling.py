@@ -10,6 +10,7 @@ import msgspec
 
 from detcli.api.loading import Text, adjusted, open_model
 from detcli.api.options import as_overrides
+from detcli.api.unused import RUNNING_KEYS, refuse_settings
 from detcli.config import Overrides
 from detcli.data.images import ImageError
 from detcli.data.model_labelled import ANNOTATIONS, labelled_files
@@ -55,12 +56,13 @@ def label(
 
     Called again with the same `out`, it does only the images that are not done.
     """
+    options = as_overrides(overrides, size=size, tile=tile, device=device)
+    refuse_settings("labelling", options, RUNNING_KEYS)
     folder = Path(out).expanduser().absolute()
     files = [file for file in image_files(images) if not Path(file).is_relative_to(folder)]
     if not files:
         raise UserError(f"The images lie in {out}. Choose a new folder for --out.")
     stored = open_model(model, text, or_pretrained=True)
-    options = as_overrides(overrides, size=size, tile=tile, device=device)
     card = stored.labelling(adjusted(stored.card, None, options))
     threshold = card.calibration.threshold if score is None else score
     if not 0 < threshold <= 1:

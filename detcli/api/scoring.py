@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from detcli.api.loading import adjusted, open_model
 from detcli.api.options import as_overrides, data_name
+from detcli.api.unused import SCORING_KEYS, TRUTH_KEYS, refuse_options, refuse_settings
 from detcli.config import Overrides, load_config
 from detcli.console import log
 from detcli.data.cache import ImageCache
@@ -17,7 +19,9 @@ from detcli.engine.stored import Stored
 from detcli.errors import UserError
 from detcli.files import PathLike
 from detcli.inference.card import RUNS, Card, read_card
-from detcli.metrics.results import Results, read_results, write_results
+from detcli.metrics.matching import STANDARD_CAP
+from detcli.metrics.read import read_results
+from detcli.metrics.results import Results, write_results
 from detcli.metrics.scores import Metric, Score
 
 if TYPE_CHECKING:
@@ -43,9 +47,11 @@ def evaluate(
     images: PathLike | None = None,
     split: str | None = None,
     metric: str = "coco",
-    iou: float = 0.5,
+    iou: float | None = None,
     max_dets: int | None = None,
     inclusive: bool = False,
+    image_ids: str | None = None,
+    category_ids: str | None = None,
     out: PathLike | Literal[True] | None = None,
     report: PathLike | None = None,
     config: PathLike | None = None,
@@ -58,6 +64,8 @@ def evaluate(
 
     Without `data`, a model is scored on the data it was trained on. `out` is a file for the
     model's COCO results (True: in the run's `eval` folder), and `report` one for the HTML report.
+    `max_dets` is by default a cap that the data fits under, and COCO's 100 for `results`.
+    `image_ids` and `category_ids` say what the ids in `results` are, such as "stem" or "id+1".
     """
     measure = Metric(metric, iou, max_dets, inclusive)
     options = as_overrides(overrides, data=data, images=images, size=size, tile=tile, device=device)
@@ -65,9 +73,16 @@ def evaluate(
         raise UserError("Give --model or --results, not both.")
     outputs = [path for path in (out, report) if path and path is not True]
     if results is not None:
-        scored = from_file(results, split, config, options)
+        job = "a results file"
+        refuse_options(job, size=size, tile=tile, device=device, out=None if out is True else out)
+        refuse_settings(job, options, TRUTH_KEYS)
+        if measure.is_coco:
+            measure = replace(measure, max_dets=max_dets or STANDARD_CAP)
+        scored = from_file(results, split, config, options, image_ids, category_ids)
         _refuse_inputs(outputs, [*scored.table.sources, results])
     else:
+        refuse_options("a model", image_ids=image_ids, category_ids=category_ids)
+        refuse_settings("scoring", options, SCORING_KEYS)
         scored = from_model(model, split, config, options, max_dets, outputs)
     measure.explain(scored.table)
     if out is True:
@@ -80,7 +95,7 @@ def evaluate(
 
         table, found, title, card, own_val, _ = scored
         write_report(
-            report, table, found, title, card, fitted_here=own_val, max_dets=max_dets or 100
+            report, table, found, title, card, fitted_here=own_val, max_dets=measure.max_dets
         )
         log.info(f"Report: {report}")
     return measure.score(scored.table, scored.results)
@@ -93,17 +108,28 @@ def compare(
     data: PathLike | None = None,
     images: PathLike | None = None,
     split: str | None = None,
+    image_ids: str | None = None,
+    category_ids: str | None = None,
     overrides: Overrides = (),
 ) -> "Comparison":
-    """Whether B's COCO AP really differs from A's. Each is a run, checkpoint or results file."""
+    """Whether B's COCO AP really differs from A's. Each is a run, checkpoint or results file.
+
+    `image_ids` and `category_ids` are as in `evaluate`, or one for each side as in "id/id+1".
+    """
     from detcli.metrics.compare import compare_results
 
     options = as_overrides(overrides, data=data, images=images)
+    is_file = [Path(side).suffix.lower() == ".json" for side in (a, b)]
+    if not any(is_file):
+        refuse_options("models", image_ids=image_ids, category_ids=category_ids)
+    if all(is_file):
+        refuse_settings("results files", options, TRUTH_KEYS)
+    refuse_settings("scoring", options, SCORING_KEYS)
     first, second = (
-        (from_file if Path(side).suffix.lower() == ".json" else from_model)(
-            side, split, None, options
-        )
-        for side in (a, b)
+        from_file(side, split, None, options, *readings)
+        if file
+        else from_model(side, split, None, options)
+        for side, file, *readings in zip((a, b), is_file, _both(image_ids), _both(category_ids))
     )
     truths = [
         (t.classes, t.names.tolist(), t.label.tobytes(), t.xywh.tobytes())
@@ -115,11 +141,17 @@ def compare(
         )
     if first.table.ignored.all():
         raise UserError("The split has no objects to compare on.")
+    Metric().explain(first.table)
     return compare_results(first.table, first.results, second.results)
 
 
 def from_file(
-    path: PathLike, split: str | None, config: PathLike | None, options: Overrides
+    path: PathLike,
+    split: str | None,
+    config: PathLike | None,
+    options: Overrides,
+    image_ids: str | None = None,
+    category_ids: str | None = None,
 ) -> Scored:
     """A results file with its truth. No image is decoded, and torch is not imported."""
     if config is None and "data.path" not in options:
@@ -130,7 +162,7 @@ def from_file(
     runs = [folder / "best.safetensors" for folder in Path(path).resolve().parents[:2]]
     held_out = next((read_card(file).held_out for file in runs if file.is_file()), None)
     table = scoring_table(load_config(config, options).data, split, held_out, with_images=False)
-    return Scored(table, read_results(path, table), str(path))
+    return Scored(table, read_results(path, table, image_ids, category_ids), str(path))
 
 
 def from_model(
@@ -145,10 +177,12 @@ def from_model(
     stored, card, table, own_val = model_and_table(model, split, config, options)
     _refuse_inputs(outputs, [*table.sources, stored.name])
     nms = card.config.model.nms
-    nms.make_room(table.most_boxes)
     nms.max_detections = max(nms.max_detections, max_dets or 0)
     predictor, images = stored.predictor(card), ImageCache(table, card.preprocessing.size)
     if stored.kind == "onnx":
+        if "train.precision" in options or "LOCAL_RANK" in os.environ:
+            name = "--set train.precision" if "train.precision" in options else "--devices"
+            raise UserError(f"{name} has no effect on an ONNX file. Leave it out.")
         return Scored(table, predictor.results(images), stored.name, card, own_val)
 
     from detcli.engine.device import pick_device
@@ -177,6 +211,7 @@ def model_and_table(
     if stored.takes_text:
         card = card.finding(table.classes)
     model_to_table(card.classes, table)
+    card.config.model.nms.make_room(table.most_boxes)
     own_val = knows_data and data.path == trained.path and split in (None, "val")
     return stored, card, table, own_val
 
@@ -189,6 +224,14 @@ def with_data(stored: Stored, card: Card, options: Overrides) -> Card:
     if data.path != trained.path and data.images == trained.images and "data.images" not in options:
         data.images = None
     return card
+
+
+def _both(reading: str | None) -> tuple[str | None, str | None]:
+    """A's and B's, from "A/B" or from one for both."""
+    if reading is None or "/" not in reading:
+        return reading, reading
+    first, _, second = reading.partition("/")
+    return first or None, second or None
 
 
 def _refuse_inputs(outputs: Sequence[PathLike], inputs: Iterable[PathLike]) -> None:

@@ -27,16 +27,15 @@ class Setting:
     model_ms: float
     nms_ms: float
     total_ms: float
+    max_dets: int | None
 
 
 def measure(predictor: Predictor, table: Table, runtime: str, precision: str) -> Setting:
     """Score a predictor on a table, and time it on that table's first files."""
     card = predictor.card
     results = predictor.results(ImageCache(table, card.preprocessing.size))
-    score, lowest = (
-        Metric().score(table, results),
-        card.calibration.invert(card.calibration.threshold),
-    )
+    score = Metric().score(table, results)
+    lowest = card.calibration.invert(card.calibration.threshold)
     times, begun = list[list[float]](), time.perf_counter()
     for file in table.files[:TIMED_IMAGES]:
         decode, (pixels, _) = _timed(card.preprocessing.read, file)
@@ -48,8 +47,8 @@ def measure(predictor: Predictor, table: Table, runtime: str, precision: str) ->
         if time.perf_counter() - begun > TIMED_SECONDS and len(times) >= 3:
             break
     decode, model, nms = np.median(times, 0).clip(0).tolist()
-    size, total = card.preprocessing.size, decode + model + nms
-    return Setting(runtime, precision, size, score.ap, score.ap50, decode, model, nms, total)
+    size, times_ms = card.preprocessing.size, (decode, model, nms, decode + model + nms)
+    return Setting(runtime, precision, size, score.ap, score.ap50, *times_ms, score.max_dets)
 
 
 def best_within(settings: list[Setting], budget_ms: float) -> Setting | None:

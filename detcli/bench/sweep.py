@@ -32,6 +32,7 @@ class Trial:
     ap: float | None
     ap50: float | None
     ms: float
+    max_dets: int | None
 
 
 def sweep(table: Table, candidates: Results, base: NmsConfig) -> list[Trial]:
@@ -40,6 +41,7 @@ def sweep(table: Table, candidates: Results, base: NmsConfig) -> list[Trial]:
     columns = (to_xyxy(candidates.xywh).astype(np.float32), candidates.score.astype(np.float32))
     images = list(zip(*(np.split(values, starts) for values in (*columns, candidates.label))))
     trials = []
+    Metric().explain(table)
     for setting in progress(SETTINGS, desc="Trying settings"):
         config = msgspec.structs.replace(base, **{"agnostic": False, **setting})
         for boxes, scores, labels in images[:20]:  # load the kernels before the clock starts
@@ -53,5 +55,5 @@ def sweep(table: Table, candidates: Results, base: NmsConfig) -> list[Trial]:
         scores = np.concatenate([new for _, new in kept]).astype(np.float64)
         score = Metric().score(table, Results(chosen.image, chosen.label, chosen.xywh, scores))
         text = ", ".join(f"{key}: {str(value).lower()}" for key, value in setting.items())
-        trials.append(Trial(f"{{{text}}}", score.ap, score.ap50, ms))
+        trials.append(Trial(f"{{{text}}}", score.ap, score.ap50, ms, score.max_dets))
     return trials

@@ -6,6 +6,7 @@ from typer import Argument
 
 import detcli
 from detcli.cli import options
+from detcli.cli.evaluate import CategoryIds, ImageIds
 from detcli.cli.output import figure, print_json, print_table, say
 
 
@@ -15,6 +16,8 @@ def compare(
     data: options.Data = None,
     images: options.Images = None,
     split: options.Split = None,
+    image_ids: ImageIds = None,
+    category_ids: CategoryIds = None,
     settings: options.Settings = None,
     json: options.Json = False,
 ) -> None:
@@ -26,7 +29,16 @@ def compare(
 
     from detcli.metrics.bootstrap import FEWEST_IMAGES
 
-    found = detcli.compare(a, b, data=data, images=images, split=split, overrides=settings or ())
+    found = detcli.compare(
+        a,
+        b,
+        data=data,
+        images=images,
+        split=split,
+        image_ids=image_ids,
+        category_ids=category_ids,
+        overrides=settings or (),
+    )
     if json:
         return print_json(msgspec.to_builtins(found))
     figures = [("AP", found.ap), ("AP50", found.ap50)]
@@ -44,4 +56,5 @@ def compare(
     if not found.ap.real:
         verdict = "The difference in AP is no more than"
     say(f"\n{verdict} the choice of these {found.images:,} images could explain.")
+    say(f"Up to {found.max_dets:,} detections count per image and class.")
     say("Training again with another seed moves a score too, which this test does not see.")

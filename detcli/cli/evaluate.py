@@ -8,6 +8,16 @@ import detcli
 from detcli.cli import options
 from detcli.cli.launch import launch, needs_launch
 from detcli.cli.output import figure, print_json, print_table, say
+from detcli.errors import UserError
+
+ImageIds = Annotated[
+    str | None,
+    Option(metavar="HOW", help="What a results file's image ids are: id, stem, index, id+1..."),
+]
+CategoryIds = Annotated[
+    str | None,
+    Option(metavar="HOW", help="What its category ids are: id, index, id+1, id-1, 1,2,5..."),
+]
 
 
 def evaluate(
@@ -21,14 +31,22 @@ def evaluate(
     metric: Annotated[
         str, Option(metavar="NAME", help="coco (by pycocotools), coco-fast, ap50 or voc07.")
     ] = "coco",
-    iou: Annotated[float, Option(metavar="T", help="The IoU of a hit, for ap50 and voc07.")] = 0.5,
+    iou: Annotated[
+        float | None, Option(metavar="T", help="The IoU threshold of ap50 and voc07. Default: 0.5.")
+    ] = None,
     max_dets: Annotated[
         int | None,
-        Option(metavar="N", help="Detections that count per image and class. COCO: 100."),
+        Option(
+            metavar="N",
+            help="Detections that count per image and class. Default: COCO's 100, or for "
+            "a model on crowded data as many as it needs.",
+        ),
     ] = None,
     inclusive: Annotated[
         bool, Option("--inclusive", help="Count pixels as the VOC devkit does: sides are 1 longer.")
     ] = False,
+    image_ids: ImageIds = None,
+    category_ids: CategoryIds = None,
     out: Annotated[
         str | None, Option(metavar="FILE.json", help="Where to write the model's COCO results.")
     ] = None,
@@ -45,6 +63,8 @@ def evaluate(
 
     Example: detcli eval --model runs/yolo_af-demo --report report.html
     """
+    if results is not None and devices > 1:
+        raise UserError("--devices has no effect on a results file. Leave it out.")
     if needs_launch(devices):
         launch(devices)
 
@@ -60,6 +80,8 @@ def evaluate(
         iou=iou,
         max_dets=max_dets,
         inclusive=inclusive,
+        image_ids=image_ids,
+        category_ids=category_ids,
         out=out or True,
         report=report,
         config=config,
@@ -70,7 +92,7 @@ def evaluate(
     )
     if json:
         return print_json(score.to_json())
-    title = "AP" if score.stats else f"AP at IoU {iou:g}"
+    title = "AP" if score.stats else f"AP at IoU {iou or 0.5:g}"
     rows = [
         (name, count, figure(score.per_class[name]), figure(score.per_class_ap50[name]))
         for name, count in score.objects.items()
@@ -82,3 +104,5 @@ def evaluate(
     if score.stats:
         stats = [f"{name} {figure(value)}" for name, value in zip(STAT_NAMES, score.stats)]
         say("\n" + ", ".join(stats[:6]) + "\n" + ", ".join(stats[6:]))
+    if score.cap_note:
+        say(score.cap_note)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from detcli.config import dump_config
+from detcli.console import log
 from detcli.data.prepare import TrainingData
 from detcli.engine.batches import Batches
 from detcli.engine.run_folder import RunFolder
@@ -14,6 +15,7 @@ from detcli.engine.trainer import Callback, Trainer
 from detcli.errors import UserError
 from detcli.files import write_file, write_json
 from detcli.inference.card import Card, read_card
+from detcli.metrics.matching import STANDARD_CAP
 from detcli.metrics.results import Results, write_results
 from detcli.metrics.scores import Metric, Score
 from detcli.report.draw import write_sheet
@@ -65,6 +67,8 @@ def write_end(trainer: Trainer, results: Results) -> Run:
     """The results, the report and the metrics of the best weights."""
     folder, state, table = trainer.folder, trainer.state, trainer.val.table
     score = Metric().score(table, results)
+    if score.max_dets != STANDARD_CAP:
+        log.info(score.cap_note)
     folder.write_history(state.history)
     write_results(folder.results, results, table)
     card = read_card(folder.best)
@@ -74,6 +78,9 @@ def write_end(trainer: Trainer, results: Results) -> Run:
     metrics = {
         "ap": score.ap,
         "ap50": score.ap50,
+        "max_dets": score.max_dets,
+        "standard_ap": score.standard_ap,
+        "standard_ap50": score.standard_ap50,
         "epochs": round(state.step / trainer.batches.steps, 2),
         "seconds": round(time.monotonic() - trainer.started, 2),
         "images_per_second": round(state.step * trainer.batches.per_step / state.loop_seconds, 2),

@@ -9,7 +9,7 @@ from enum import IntEnum
 import numpy as np
 
 from detcli.data.table import Table
-from detcli.metrics.matching import Rules, kernel, match, pair_iou
+from detcli.metrics.matching import Rules, fitting_cap, kernel, match, pair_iou
 from detcli.metrics.precision import COCO_POINTS, mean, trace
 from detcli.metrics.results import Results
 
@@ -124,9 +124,9 @@ class Analysis:
         return mean(np.nan_to_num(ap[0, present], nan=1.0)) or 0.0
 
 
-def analyse(table: Table, results: Results, max_dets: int = 100) -> Analysis:
+def analyse(table: Table, results: Results, max_dets: int | None = None) -> Analysis:
     """Match at IoU 0.5 by COCO's rule, and sort the false alarms into kinds."""
-    matches = match(table, results, Rules(max_dets=max_dets))
+    matches = match(table, results, Rules(max_dets=max_dets or fitting_cap(table)))
     ranked, hit, void = results.select(matches.order), matches.hit > 0, matches.void > 0
     rows, overlaps = _nearest(
         (ranked.image, ranked.label, ranked.xywh),

@@ -23,7 +23,7 @@ class Interval(NamedTuple):
     high: float
 
 
-def resampled_ap(table: Table, results: Results, rounds: int, max_dets: int = 100) -> np.ndarray:
+def resampled_ap(table: Table, results: Results, rounds: int, max_dets: int) -> np.ndarray:
     """COCO AP (rounds, C, T) on resampled images; NaN for a class that a round does not draw.
 
     The draws depend on the table alone, so those of two sets of results are paired.

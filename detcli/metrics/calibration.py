@@ -47,11 +47,12 @@ class Reliability(NamedTuple):
     bins: list[tuple[float, float, int]]
 
 
-def outcomes(table: Table, results: Results) -> Outcomes:
-    """Match at IoU 0.5."""
-    from detcli.metrics.matching import Rules, match  # numba: opening a model must not wait for it
+def outcomes(table: Table, results: Results, max_dets: int | None = None) -> Outcomes:
+    """Match at IoU 0.5; by default under the cap that the table fits under."""
+    # Imported here, because opening a model must not wait for numba.
+    from detcli.metrics.matching import Rules, fitting_cap, match
 
-    matches = match(table, results, Rules())
+    matches = match(table, results, Rules(max_dets=max_dets or fitting_cap(table)))
     keep = matches.void == 0
     score = results.score[matches.order[keep]]
     return Outcomes(matches.image[keep], score, matches.hit[keep] > 0, int(matches.counted.sum()))

@@ -6,6 +6,7 @@ import numpy as np
 
 from detcli.data.table import Table
 from detcli.metrics.bootstrap import FEWEST_IMAGES, Interval, interval, over_classes, resampled_ap
+from detcli.metrics.matching import fitting_cap
 from detcli.metrics.results import Results
 from detcli.metrics.scores import Metric
 
@@ -32,6 +33,7 @@ class Comparison:
     """COCO AP, AP50, and AP for each class that has objects."""
 
     images: int
+    max_dets: int
     ap: Difference
     ap50: Difference
     per_class: dict[str, Difference]
@@ -39,8 +41,9 @@ class Comparison:
 
 def compare_results(table: Table, a: Results, b: Results) -> Comparison:
     """Compare two sets of detections on the same table, which must hold objects."""
-    first, second = (Metric().score(table, results) for results in (a, b))
-    change = resampled_ap(table, b, ROUNDS) - resampled_ap(table, a, ROUNDS)
+    cap = fitting_cap(table)
+    first, second = (Metric(max_dets=cap).score(table, results) for results in (a, b))
+    change = resampled_ap(table, b, ROUNDS, cap) - resampled_ap(table, a, ROUNDS, cap)
     by_class = change.mean(-1)
     counts = table.images_per_class().tolist()
     labelled = len(np.unique(table.image[~table.ignored]))
@@ -55,6 +58,7 @@ def compare_results(table: Table, a: Results, b: Results) -> Comparison:
 
     return Comparison(
         images=len(table),
+        max_dets=cap,
         ap=difference(first.ap, second.ap, over_classes(by_class)),
         ap50=difference(first.ap50, second.ap50, over_classes(change[..., 0])),
         per_class={

@@ -11,6 +11,7 @@ from detcli.data.table import Table
 from detcli.metrics.results import Results
 from detcli.parallel import in_threads
 
+STANDARD_CAP = 100  # COCO's limit on the detections of one class in one image
 ANY_SIZE = ((-np.inf, np.inf),)
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 
@@ -39,6 +40,20 @@ class Matches:
     void: np.ndarray  # (D,) uint64: cases in which it is neither a hit nor a false alarm
     partner: np.ndarray  # (D,) row of the object that it matched in case 0, or -1
     counted: np.ndarray  # (A, M) bool: the objects that are to be found, per size range
+
+
+def most_of_a_class(table: Table) -> int:
+    """The most objects of one class in one image, not counting ignored ones."""
+    pairs = (table.image * len(table.classes) + table.label)[~table.ignored]
+    return int(np.unique(pairs, return_counts=True)[1].max(initial=0))
+
+
+def fitting_cap(table: Table) -> int:
+    """The cap that the table fits under: COCO's, or else two detections for each object.
+
+    `NmsConfig.make_room` keeps two for each object of an image, so NMS lets that many through.
+    """
+    return max(STANDARD_CAP, 2 * most_of_a_class(table))
 
 
 def match(table: Table, results: Results, rules: Rules) -> Matches:

@@ -6,11 +6,9 @@ from dataclasses import dataclass, fields
 import msgspec
 import numpy as np
 
-from detcli.data.formats.coco import JsonId, box_column, column, look_up, places_of
-from detcli.data.table import Id, Table
-from detcli.data.tree import name_of, stem_of
-from detcli.errors import UserError
-from detcli.files import PathLike, read_json, write_json
+from detcli.data.formats.coco import JsonId
+from detcli.data.table import Table
+from detcli.files import PathLike, write_json
 
 
 @dataclass(frozen=True)
@@ -44,37 +42,6 @@ class Row(msgspec.Struct, gc=False):
     category_id: JsonId
     bbox: tuple[float, float, float, float]
     score: float
-
-
-def read_results(path: PathLike, table: Table) -> Results:
-    """Read a COCO results file. An image may be given by its id, its file name or its stem."""
-    rows: list[Row] = read_json(path, list[Row])
-    by_name: dict[Id, int] = {}
-    for row, name in enumerate(table.names):
-        for key in {name, name_of(name), stem_of(name)}:
-            by_name[key] = -1 if key in by_name else row
-    by_name = {key: row for key, row in by_name.items() if row >= 0}
-    places = {}
-    for what, ids in (("image", table.ids.tolist()), ("category", table.category_ids)):
-        known = places_of(ids)
-        if what == "image":  # text is a name first: "0001" is not the id 1 of another image
-            known = known | by_name | {value: row for row, value in enumerate(ids)}
-        try:
-            places[what] = look_up(rows, f"{what}_id", known)
-        except KeyError as error:
-            raise UserError(
-                f"{path}: a result has the unknown {what}_id {error}. The data's {what} ids are "
-                f"{', '.join(map(repr, ids[:6]))}{', ...' * (len(ids) > 6)}. "
-                "Is it an index in place of an id, or from another split?"
-            ) from None
-    results = Results(places["image"], places["category"], box_column(rows), column(rows, "score"))
-    sound = np.isfinite(results.xywh.sum(1) + results.score) & (results.xywh[:, 2:].min(1) >= 0)
-    if not sound.all():
-        raise UserError(
-            f"{path}: result number {np.argmin(sound) + 1} holds NaN, an infinity or a negative "
-            "size. A bbox is [left, top, width, height]."
-        )
-    return results
 
 
 def to_rows(results: Results, table: Table) -> list[Row]:

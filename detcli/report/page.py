@@ -12,7 +12,7 @@ from detcli.inference.card import Card
 from detcli.metrics import calibration
 from detcli.metrics.analysis import analyse
 from detcli.metrics.bootstrap import FEWEST_IMAGES, interval, over_classes, resampled_ap
-from detcli.metrics.matching import Rules, match
+from detcli.metrics.matching import Rules, fitting_cap, match
 from detcli.metrics.precision import COCO_POINTS, accumulate
 from detcli.metrics.results import Results
 from detcli.metrics.scores import STAT_NAMES, Metric
@@ -36,13 +36,17 @@ def write_report(
     history: History = (),
     *,
     fitted_here: bool = False,
-    max_dets: int = 100,
+    max_dets: int | None = None,
 ) -> None:
     """Write the report on raw `results`. `fitted_here`: the card was calibrated on this table."""
+    max_dets = max_dets or fitting_cap(table)
     score = Metric(max_dets=max_dets).score(table, results)
     rounds = resampled_ap(table, results, ROUNDS, max_dets)
     spreads = [interval(over_classes(values)) for values in (rounds.mean(-1), rounds[..., 0])]
-    analysis, seen = analyse(table, results, max_dets), calibration.outcomes(table, results)
+    analysis, seen = (
+        analyse(table, results, max_dets),
+        calibration.outcomes(table, results, max_dets),
+    )
     # The page shows the scores that `predict` gives, or a results file's own.
     shown = card.calibration.apply if card else np.asarray
     raw_threshold = (

@@ -7,7 +7,7 @@ from detcli.metrics import calibration
 from detcli.metrics.analysis import Kind, analyse
 from detcli.metrics.matching import match
 from detcli.metrics.precision import COCO_POINTS, accumulate
-from detcli.metrics.results import read_results
+from detcli.metrics.read import read_results
 from detcli.metrics.scores import COCO_RULES, Metric
 from tests.samples import coco_json, random_problem, results_json, write
 
