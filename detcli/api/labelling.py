@@ -1,24 +1,28 @@
 """Letting a model label images."""
 
-import hashlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
 
 from detcli.api.loading import Text, adjusted, open_model
 from detcli.api.options import as_overrides
-from detcli.api.unused import RUNNING_KEYS, refuse_settings
+from detcli.api.unused import RUNNING_KEYS, refuse_precision, refuse_settings
 from detcli.config import Overrides
+from detcli.console import log
 from detcli.data.images import ImageError
-from detcli.data.model_labelled import ANNOTATIONS, labelled_files
+from detcli.data.model_labelled import ModelLabelled
 from detcli.deploy.shortcut import fastest_predictor
 from detcli.errors import RunError, UserError
-from detcli.files import PathLike, locked_output, read_json, write_file, write_json
-from detcli.inference.journal import as_table, detect_files
+from detcli.files import PathLike, locked_output, read_json, write_json
+from detcli.inference.journal import as_table, detect_files, repeats
+from detcli.inference.predictor import Predictor
 from detcli.inference.sources import image_files
+
+JOB, JOURNAL = ".labelling.json", ".labelling.jsonl"
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,12 @@ class Labelled:
 
 
 class _Job(msgspec.Struct):
-    """What a folder's journal was made with, and the digests of the labels written from it."""
+    """What a folder's journal was made with."""
 
-    model: str
+    model: str  # a fingerprint: an equal one is the same model, but a different one may be too
     floor: float
-    written: list[str] = []
+    classes: list[str] | None = None
+    written: list[str] = []  # in folders of version 0.3, the digests of the labels that it wrote
 
 
 def label(
@@ -54,7 +59,8 @@ def label(
 ) -> Labelled:
     """Label `images` with a `model`, or with the phrases of `text`, into the dataset `out`.
 
-    Called again with the same `out`, it does only the images that are not done.
+    Called again with the same `out`, it adds the images that are new. Labels that are there stay,
+    except that another `score` applies to those of `images` that nobody has edited.
     """
     options = as_overrides(overrides, size=size, tile=tile, device=device)
     refuse_settings("labelling", options, RUNNING_KEYS)
@@ -63,51 +69,55 @@ def label(
     if not files:
         raise UserError(f"The images lie in {out}. Choose a new folder for --out.")
     stored = open_model(model, text, or_pretrained=True)
+    refuse_precision(stored.kind, options)
     card = stored.labelling(adjusted(stored.card, None, options))
     threshold = card.calibration.threshold if score is None else score
     if not 0 < threshold <= 1:
         raise UserError(f"The score threshold must lie above 0 and up to 1, not {threshold}.")
-    job = _Job(stored.fingerprint(card), min(threshold / 2, card.calibration.threshold / 4))
-    record, unreadable = folder / ".labelling.json", list[ImageError]()
-    job = _taken_up(job, record, threshold)
+    if not (folder / JOB).exists() and _holds_files(folder):
+        raise UserError(f"{folder} is in use. Choose a new folder for --out.")
+    floor = min(threshold / 2, card.calibration.threshold / 4)
+    start, unreadable = cache(partial(fastest_predictor, stored, card)), list[ImageError]()
     with locked_output(folder):
-        write_json(record, job)
+        job = _Job(stored.fingerprint(card), floor, card.classes)
+        old: _Job = read_json(folder / JOB, _Job) if (folder / JOB).exists() else job
+        dataset = ModelLabelled(folder, old.written)
         try:
-            journal, start = folder / ".labelling.jsonl", partial(fastest_predictor, stored, card)
-            entries = detect_files(files, start, job.floor, journal, unreadable.append)
+            pending = dataset.pending(files, score)
+            if done := len(files) - len(pending):
+                other = (
+                    ", even if another model or size made them" if job.model != old.model else ""
+                )
+                log.info(f"note: {done:,} of these images are in {out}. Their labels stay{other}.")
+            if pending:
+                job = _take_up(folder, job, old, start, threshold)
+                entries = detect_files(
+                    pending, start, job.floor, folder / JOURNAL, unreadable.append
+                )
+                if entries:
+                    dataset.add(*as_table(entries, card.classes), threshold, score, stored.title)
+                elif not dataset.document["images"]:
+                    raise unreadable[0]
         except KeyboardInterrupt:
             raise RunError("Stopped. The same command goes on from here.") from None
-        if not entries:
-            raise unreadable[0]
-        table, scores = as_table(entries, card.classes)
-        contents = labelled_files(table, scores, threshold, stored.title, folder)
-        job.written.append(_digest(contents[ANNOTATIONS]))
-        write_json(record, job)
-        for name, content in contents.items():
-            write_file(folder / name, content)
-    counts = table.select_boxes(scores >= threshold).class_counts().tolist()
-    boxes = {name: n for name, n in zip(card.classes, counts) if n or stored.takes_text}
-    return Labelled(Path(out), len(table), boxes, threshold, unreadable)
+        dataset.write_review()
+    boxes = {name: n for name, n in dataset.class_counts().items() if n or stored.takes_text}
+    return Labelled(Path(out), len(dataset.document["images"]), boxes, threshold, unreadable)
 
 
-def _taken_up(job: _Job, record: Path, threshold: float) -> _Job:
-    """The folder's own job if it is the same one. Nothing that the user made is written over."""
-    folder = record.parent
-    if not record.exists():
-        if folder.is_file() or (folder.is_dir() and any(n[0] != "." for n in os.listdir(folder))):
-            raise UserError(f"{folder} is in use. Choose a new folder for --out.")
-        return job
-    old: _Job = read_json(record, _Job)
-    if old.model != job.model or threshold < old.floor:
-        raise UserError(
-            f"{folder} was begun with another model, other phrases or settings, or a far higher "
-            "--score. Choose a new folder for --out."
-        )
-    labels = folder / ANNOTATIONS
-    if labels.exists() and _digest(labels.read_bytes()) not in old.written:
-        raise UserError(f"{labels} has been edited, and would be lost. Choose another --out.")
-    return old
+def _holds_files(folder: Path) -> bool:
+    return folder.is_file() or (folder.is_dir() and any(n[0] != "." for n in os.listdir(folder)))
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.blake2b(content, digest_size=8).hexdigest()
+def _take_up(
+    folder: Path, job: _Job, old: _Job, start: Callable[[], Predictor], threshold: float
+) -> _Job:
+    """Keep the journal if it holds this model's detections down to the `threshold`."""
+    journal = folder / JOURNAL
+    fits = old.floor <= threshold and old.classes in (None, job.classes)
+    if fits and (old.model == job.model or repeats(journal, start, old.floor)):
+        job = msgspec.structs.replace(job, floor=old.floor)
+    else:
+        journal.unlink(missing_ok=True)
+    write_json(folder / JOB, job)
+    return job

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from detcli.api.loading import adjusted, open_model
 from detcli.api.options import as_overrides, data_name
-from detcli.api.unused import SCORING_KEYS, TRUTH_KEYS, refuse_options, refuse_settings
+from detcli.api.unused import (
+    SCORING_KEYS,
+    TRUTH_KEYS,
+    refuse_options,
+    refuse_precision,
+    refuse_settings,
+)
 from detcli.config import Overrides, load_config
 from detcli.console import log
 from detcli.data.cache import ImageCache
@@ -176,13 +182,12 @@ def from_model(
     """Run a model over a split. `outputs` are checked first, so that no run is wasted."""
     stored, card, table, own_val = model_and_table(model, split, config, options)
     _refuse_inputs(outputs, [*table.sources, stored.name])
+    refuse_precision(stored.kind, options)
     nms = card.config.model.nms
     nms.max_detections = max(nms.max_detections, max_dets or 0)
     predictor, images = stored.predictor(card), ImageCache(table, card.preprocessing.size)
     if stored.kind == "onnx":
-        if "train.precision" in options or "LOCAL_RANK" in os.environ:
-            name = "--set train.precision" if "train.precision" in options else "--devices"
-            raise UserError(f"{name} has no effect on an ONNX file. Leave it out.")
+        refuse_options("an ONNX file", devices=os.getenv("LOCAL_RANK"))
         return Scored(table, predictor.results(images), stored.name, card, own_val)
 
     from detcli.engine.device import pick_device

@@ -19,6 +19,12 @@ def refuse_options(job: str, **options: object) -> None:
             raise UserError(f"--{name.replace('_', '-')} has no effect on {job}. Leave it out.")
 
 
+def refuse_precision(kind: str, settings: Mapping[str, Any]) -> None:
+    """An ONNX file runs in the precision that it was exported in."""
+    if kind == "onnx" and "train.precision" in settings:
+        raise UserError("--set train.precision has no effect on an ONNX file. Leave it out.")
+
+
 def refuse_settings(job: str, settings: Mapping[str, Any], used: Sequence[str]) -> None:
     """Refuse any of the dotted `settings` that lies outside the `used` keys."""
     for key, value in settings.items():

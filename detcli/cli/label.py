@@ -12,7 +12,7 @@ from detcli.errors import UserError
 
 def label(
     images: Annotated[list[str], Argument(metavar="IMAGES...", help="Images, folders or globs.")],
-    out: Annotated[str, Option(metavar="DIR", help="The dataset to write, or to go on with.")],
+    out: Annotated[str, Option(metavar="DIR", help="The dataset to write, or to add to.")],
     model: options.Model = None,
     text: options.Text = None,
     score: options.Score = None,
@@ -23,7 +23,8 @@ def label(
 ) -> None:
     """Let a model label images, and write a dataset to review and to train on.
 
-    The same command goes on after an interruption, and tries another --score at once.
+    The same command goes on after an interruption, and tries another --score at once. Other
+    images are added to the dataset, and your edits stay.
 
     Example: detcli label photos --text "red mug, laptop" --out labelled
     """
@@ -41,7 +42,7 @@ def label(
         overrides=settings or (),
     )
     print_table(("class", "boxes"), done.boxes.items())
-    say(f"\n{done.images:,} model-labelled images, at a score of {done.score:.2f} or more.")
+    say(f"\n{done.images:,} model-labelled images. New labels score {done.score:.2f} or more.")
     say(f"The least certain come first in {done.folder / 'review.csv'}")
     say(f"Next: {command_line('detcli', 'train', 'yolo_af', '--data', done.folder)}")
     if done.unreadable:

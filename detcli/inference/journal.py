@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Callable, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from detcli.console import log, progress
 from detcli.data.images import ImageError
+from detcli.data.model_labelled import stamp
 from detcli.data.table import Table, default_ids, text_column
+from detcli.inference.detections import Prediction
 from detcli.inference.predictor import Predictor
 from detcli.ops.boxes import to_xywh
 
@@ -35,26 +39,39 @@ def detect_files(
     The model is started only if the `journal` lacks some; its owner sees that it is this model's.
     """
     entries = {entry.file: entry for entry in _read(journal)}
-    stamps = {os.fsencode(file): _stamp(file) for file in files}
+    stamps = {os.fsencode(file): stamp(file) for file in files}
     entries = {file: entry for file, entry in entries.items() if stamps.get(file) == entry.stamp}
     if pending := [os.fsdecode(file) for file in stamps if file not in entries]:
         if entries:
             log.info(f"Resuming: {len(entries):,} of {len(files):,} images are done.")
         predictor = start()
-        places = {name: place for place, name in enumerate(predictor.classes)}
         predictions = predictor.stream(pending, floor, on_error)
         with journal.open("ab", buffering=0) as stream:
             for found in progress(predictions, desc="Labelling", total=len(pending)):
                 file = os.fsencode(str(found.file))
-                columns = (
-                    *to_xywh(found.boxes).round(2).T.tolist(),
-                    found.scores.round(5).tolist(),
-                )
-                rows = list(zip(*columns, map(places.__getitem__, found.labels)))
+                rows = _rows(found, predictor)
                 entries[file] = Entry(file, stamps[file], (found.width, found.height), rows)
                 # The line break comes first, to end a line that a crash cut short.
                 stream.write(b"\n" + msgspec.json.encode(entries[file]))
     return [entries[file] for file in stamps if file in entries]
+
+
+def repeats(journal: Path, start: Callable[[], Predictor], floor: float) -> bool:
+    """Whether a model gives the `journal`'s detections again, on a few of its unchanged images.
+
+    That tells a copied checkpoint from another model, which no fingerprint of a file can.
+    """
+    entries = sorted(_read(journal), key=lambda entry: -len(entry.rows))
+    unchanged = (e for e in entries if os.path.isfile(e.file) and stamp(e.file) == e.stamp)
+    if not (sample := list(islice(unchanged, 3))):
+        return False
+    predictor, repeated = start(), []
+    for entry, found in zip(sample, predictor.stream([os.fsdecode(e.file) for e in sample], floor)):
+        old, new = (np.reshape(rows, (-1, 6)) for rows in (entry.rows, _rows(found, predictor)))
+        twins = (np.abs(old[:, None] - new) <= (1, 1, 1, 1, 0.01, 0)).all(2)
+        # Rounding may move a detection across the floor, so only those well above it need a twin.
+        repeated += [*twins.any(1)[old[:, 4] > 2 * floor], *twins.any(0)[new[:, 4] > 2 * floor]]
+    return bool(repeated) and all(repeated)
 
 
 def as_table(entries: Sequence[Entry], classes: list[str]) -> tuple[Table, np.ndarray]:
@@ -90,6 +107,7 @@ def _read(journal: Path) -> list[Entry]:
     return entries
 
 
-def _stamp(file: str) -> tuple[int, int]:
-    status = os.stat(file)
-    return status.st_size, status.st_mtime_ns
+def _rows(found: Prediction, predictor: Predictor) -> list[Any]:
+    columns = (*to_xywh(found.boxes).round(2).T.tolist(), found.scores.round(5).tolist())
+    places = {name: place for place, name in enumerate(predictor.classes)}
+    return list(zip(*columns, map(places.__getitem__, found.labels)))

@@ -1,14 +1,17 @@
 import csv
+import hashlib
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import detcli
-from detcli.data.model_labelled import doubt
 from detcli.data.read import read_dataset
+from detcli.data.review import doubt
+from detcli.files import write_json
 from detcli.inference.journal import Entry, as_table
 from detcli.inference.predictor import Predictor
 from tests.models import hub_models
@@ -76,7 +79,136 @@ def test_nothing_of_the_users_is_written_over(cli, command):
     assert (done.status, len(read_dataset("out").splits["train"])) == (2, 12)
     assert "bad.jpg" in done.err and "another model" in cli(*command, "--size", 64).err
     LABELS.write_text(edited := LABELS.read_text().replace("star", "sun"))
-    assert "has been edited" in cli(*command).err and LABELS.read_text() == edited
+    cli(*command)
+    assert LABELS.read_text() == edited
+    LABELS.write_text(edited[:-9])
+    assert LABELS.name in cli(*command).err and LABELS.read_text() == edited[:-9]
+
+
+@pytest.fixture
+def second(command, tiny_data):
+    """The command for five other photos, with the names of the first batch's."""
+    Path("more").mkdir()
+    for file, name in zip(sorted((tiny_data / "val").iterdir()), sorted(Path("images").iterdir())):
+        shutil.copy(file, Path("more", name.name))
+    return ("label", "more", *command[2:])
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """How many images the model is given, each time."""
+    stream, counts = Predictor.stream, []
+
+    def counting(self, files, *arguments):
+        counts.append(len(files))
+        return stream(self, files, *arguments)
+
+    monkeypatch.setattr(Predictor, "stream", counting)
+    return counts
+
+
+def contents():
+    """Each listed image's bytes and annotations, by name."""
+    document = json.loads(LABELS.read_text())
+    assert len({box["id"] for box in document["annotations"]}) == len(document["annotations"])
+    return {
+        image["file_name"]: (
+            Path("out/images/train", image["file_name"]).read_bytes(),
+            [box for box in document["annotations"] if box["image_id"] == image["id"]],
+        )
+        for image in document["images"]
+    }
+
+
+def holds(now, before):
+    return all(now[name] == before[name] for name in before)
+
+
+def test_a_second_batch_of_the_same_names_is_added(cli, command, second, asked):
+    cli(*command)
+    first = contents()
+    Path("images").rename("moved")
+    Path("more").rename("images")  # the same paths too, as from a camera's card
+    assert cli(*command).status == 0
+    both = contents()
+    assert len(both) == len(read_dataset("out").splits["train"]) == 17 and holds(both, first)
+    assert {both[name][0] for name in both.keys() - first.keys()} == {
+        file.read_bytes() for file in Path("images").iterdir()
+    }
+    assert len(Path("out/review.csv").read_text().splitlines()) == 18
+    assert len(json.loads(Path("out/label-studio.json").read_text())) == 17
+    assert cli("label", "images", "moved", *command[2:]).status == 0
+    assert contents() == both and asked == [12, 5]
+
+
+def test_every_edit_stays(cli, command, second):
+    cli(*command)
+    document = json.loads(LABELS.read_text())
+    gone, moved = document["images"].pop(), document["annotations"][0]
+    moved |= {"bbox": [1, 2, 3, 4], "attributes": {"seen": True}}
+    document["annotations"] = [b for b in document["annotations"] if b["image_id"] != gone["id"]]
+    document["categories"][0]["name"] = "renamed"
+    write(LABELS, document | {"notes": "mine"})
+    write(Path("out/review.csv"), "checked up to row 7")
+    edited = contents()
+    assert cli(*second).status == 0 and len(contents()) == 16 and holds(contents(), edited)
+    now = json.loads(LABELS.read_text())
+    assert (now["categories"], now["notes"]) == (document["categories"], "mine")
+    assert Path("out/review-earlier.csv").read_text() == "checked up to row 7"
+    cli(*command, "--score", 1)
+    left = {name: boxes for name, (_, boxes) in contents().items() if name in edited and boxes}
+    assert [moved in boxes for boxes in left.values()] == [True] and len(contents()) == 16
+
+
+def test_a_copied_model_is_the_same_and_another_labels_only_new_images(
+    cli, command, second, smoke_run, asked, tmp_path
+):
+    cli(*command)
+    copy = shutil.copy(smoke_run.folder / "best.safetensors", "copy.safetensors")
+    assert cli(*command[:3], copy, *command[4:], "--score", 0.6).status == 0 and asked == [12, 3]
+    first = contents()
+    hub_models.save("owlvit", tmp_path)
+    other = ("--model", tmp_path, "--text", "mug, star", "--out", "out")
+    classes = read_dataset("out").classes
+    assert "new classes: mug." in cli(*second[:2], *other).err
+    assert read_dataset("out").classes == [*classes, "mug"]
+    assert len(contents()) == 17 and holds(contents(), first)
+
+
+def test_a_folder_of_version_0_3_goes_on(cli, command, second):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.open(next(Path("images").iterdir())).save("images/turned.jpg", exif=exif)
+    cli(*command)
+    first, review = contents(), Path("out/review.csv").read_text().splitlines()
+    Path("out/.labelled.json").unlink()
+    digest = hashlib.blake2b(LABELS.read_bytes(), digest_size=8).hexdigest()
+    write(Path("out/.labelling.json"), {"model": "0" * 16, "floor": 0.05, "written": [digest]})
+    assert cli(*second).status == cli(*command).status == 0
+    assert len(contents()) == 18 and holds(contents(), first)
+    assert set(review) < set(Path("out/review.csv").read_text().splitlines())
+    cli(*command, "--score", 1)
+    assert not any(contents()[name][1] for name in first)
+
+
+def test_a_stop_before_the_labels_are_written_changes_no_name(cli, command, second, monkeypatch):
+    for batch in (command, second):
+        cli(*batch[:-1], "whole")
+
+    def stopping(path, document):
+        if path.name == LABELS.name:
+            raise KeyboardInterrupt
+        write_json(path, document)
+
+    cli(*command)
+    with monkeypatch.context() as patch:
+        patch.setattr("detcli.data.model_labelled.write_json", stopping)
+        assert cli(*second).status == 1
+    cli(*second)
+    names = {file.name for file in Path("whole/images/train").iterdir()}
+    assert contents().keys() == names == {file.name for file in Path("out/images/train").iterdir()}
+    LABELS.unlink()
+    assert cli(*second).status == cli(*command).status == 0 and contents().keys() == names
 
 
 def test_phrases_become_classes_and_stay_text(cli, command, tmp_path):
