@@ -276,14 +276,20 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
         key, equals, value = (part.strip() for part in text.partition("="))
         if not equals or not key:
             raise UserError(f"--set {text}: expected KEY=VALUE, such as train.lr=1e-3.")
-        if key in parsed:
-            raise UserError(f"--set {key} is given twice.")
         literal = (
             key.startswith(("data.rename.", "data.path", "data.images", "data.unlabelled"))
             and value != "null"
         )
         parsed[key] = value if literal else parse_yaml(value, f"--set {key}")
     return parsed
+
+
+def refuse_unused(overrides: Overrides, used: Iterable[str]) -> None:
+    """Refuse an override that lies under none of the `used` keys."""
+    for key in dotted(parse_overrides(overrides)):
+        if not f"{key}.".startswith(tuple(f"{name}." for name in used)):
+            load_config(None, overrides)  # a misspelt key gets its own message
+            raise UserError(f"--set {key} has no effect here. What counts is: {', '.join(used)}.")
 
 
 def dump_config(config: Config) -> str:

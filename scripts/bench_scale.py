@@ -1,5 +1,7 @@
-"""Training on 100,000 generated images and predicting on 10,000: start-up time and memory."""
+"""Time and memory on large data: 100,000 generated images, the hybrid's token cache, and tiles."""
 
+import argparse
+import json
 import os
 import subprocess
 import sys
@@ -35,8 +37,37 @@ def train(data: Path, run: Path, seconds: float) -> None:
     print(f"First step after {first_step:.1f} s; over {seconds} s, {memory} MB", flush=True)
 
 
+def hybrid(scratch: Path, images: int, *length: object) -> None:
+    """The peak memory of `accurate` at 416 px."""
+    generate("yolo_folder", data := scratch / f"hybrid-{images}", images)
+    options = ("--data", data, "--size", 416, "--out", scratch / f"run-{images}", *length)
+    done = measure(*DETCLI, "train", "accurate", *options)
+    print(
+        f"accurate on {images:,} images: {done.seconds:.0f} s, {done.megabytes:.0f} MB", flush=True
+    )
+
+
+def tiles(scratch: Path, data: Path) -> None:
+    """The speed of training on tiles of large images, with and without memory to cache them."""
+    for memory in (8, 0):
+        run = scratch / f"tiles-{memory}"
+        options = ("--data", data, "--tile", 416, "--minutes", 1.5, "--out", run)
+        done = measure(*DETCLI, "train", "yolo_af", *options, "--set", f"data.cache_gb={memory}")
+        speed = json.loads((run / "metrics.json").read_text())["images_per_second"]
+        print(f"Tiles, cache_gb={memory}: {speed} images/s, {done.megabytes:.0f} MB", flush=True)
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=("start", "hybrid", "tiles"))
+    parser.add_argument("--data", type=Path, help="for tiles: a dataset of large images")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
+        if options.part == "hybrid":
+            hybrid(Path(scratch), 3000, "--epochs", 1)
+            return hybrid(Path(scratch), 30_000, "--minutes", 3)
+        if options.part == "tiles":
+            return tiles(Path(scratch), options.data)
         data, run = Path(scratch, "data"), Path(scratch, "run")
         generate("yolo_folder", data, 100_000)
         os.sync()  # or the disk would still be busy writing it

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from detcli.api.loading import adjusted, open_model
-from detcli.api.options import DATA_KEYS, INPUT_KEYS, as_overrides, refuse_unused
+from detcli.api.options import SCORING_KEYS, as_overrides
 from detcli.api.scoring import with_data
 from detcli.bench.models import Setting, measure
-from detcli.config import Overrides
+from detcli.config import Overrides, refuse_unused
 from detcli.console import log
 from detcli.data.demo import DEMO_SETS
 from detcli.data.images import read_image
@@ -25,6 +25,7 @@ from detcli.overwriting import Output, check_output
 from detcli.parallel import in_threads
 
 CALIBRATION_IMAGES = 64
+ON_CPU = {(device, precision) for device in ("auto", "cpu") for precision in ("auto", "fp32")}
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,11 @@ def export(
     name = "model-int8.onnx" if int8 else "model.onnx"
     file = Path(out or Path(stored.name).with_name(name)).expanduser()
     check_output(file, Output.EXPORT)
-    refuse_unused(overrides, (*INPUT_KEYS, *DATA_KEYS, "model.nms"))
+    refuse_unused(overrides, SCORING_KEYS)
     options = as_overrides(overrides, data=data, images=images, size=size)
     card = with_data(stored, adjusted(stored.card, None, options), options)
+    if (card.config.train.device, card.config.train.precision) not in ON_CPU:
+        raise UserError("train.device and train.precision have no effect on an export.")
     source = card.config.data
     if not int8 and source.path not in DEMO_SETS and not Path(source.path).exists():
         log.warning(f"note: {source.path} is gone, so the export is checked on generated images.")

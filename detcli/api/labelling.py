@@ -9,9 +9,8 @@ from pathlib import Path
 import msgspec
 
 from detcli.api.loading import Text, adjusted, open_model
-from detcli.api.options import as_overrides
-from detcli.api.unused import RUNNING_KEYS, refuse_precision, refuse_settings
-from detcli.config import Overrides
+from detcli.api.options import RUNNING_KEYS, as_overrides
+from detcli.config import Overrides, refuse_unused
 from detcli.console import log
 from detcli.data.images import ImageError
 from detcli.data.model_labelled import ModelLabelled
@@ -63,13 +62,12 @@ def label(
     except that another `score` applies to those of `images` that nobody has edited.
     """
     options = as_overrides(overrides, size=size, tile=tile, device=device)
-    refuse_settings("labelling", options, RUNNING_KEYS)
+    refuse_unused(options, RUNNING_KEYS)
     folder = Path(out).expanduser().absolute()
     files = [file for file in image_files(images) if not Path(file).is_relative_to(folder)]
     if not files:
         raise UserError(f"The images lie in {out}. Choose a new folder for --out.")
     stored = open_model(model, text, or_pretrained=True)
-    refuse_precision(stored.kind, options)
     card = stored.labelling(adjusted(stored.card, None, options))
     threshold = card.calibration.threshold if score is None else score
     if not 0 < threshold <= 1:
@@ -119,5 +117,5 @@ def _take_up(
         job = msgspec.structs.replace(job, floor=old.floor)
     else:
         journal.unlink(missing_ok=True)
-    write_json(folder / JOB, job)
+    write_json(folder / JOB, job, own=True)
     return job

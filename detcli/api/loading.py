@@ -6,8 +6,8 @@ from dataclasses import replace
 import msgspec
 
 from detcli import limits
-from detcli.api.options import PREDICTION_KEYS, as_overrides, refuse_unused
-from detcli.config import Overrides, load_config
+from detcli.api.options import RUNNING_KEYS, as_overrides
+from detcli.config import Overrides, load_config, refuse_unused
 from detcli.console import log
 from detcli.deploy.shortcut import fastest_predictor, through_onnx
 from detcli.engine.stored import Stored, open_stored
@@ -37,7 +37,7 @@ def load(
     `text`, the phrases to find, it is OWL-ViT.
     The `config` file, then `overrides` (dotted keys) and the other options go over its own config.
     """
-    refuse_unused(overrides, PREDICTION_KEYS)
+    refuse_unused(overrides, RUNNING_KEYS)
     options = as_overrides(overrides, size=size, tile=tile, device=device)
     stored = open_model(model, text, or_pretrained=True)
     return fastest_predictor(stored, adjusted(stored.card, config, options))

@@ -1,11 +1,11 @@
 """Timing NMS, and tuning it."""
 
-from detcli.api.options import as_overrides, refuse_unused
+from detcli.api.options import as_overrides
 from detcli.api.scoring import model_and_table
 from detcli.bench.figures import save_plot, sweep_figure, timing_figure
 from detcli.bench.sweep import Trial, sweep
 from detcli.bench.timing import Case, time_cases
-from detcli.config import NmsConfig, Overrides, load_config
+from detcli.config import NmsConfig, Overrides, load_config, refuse_unused
 from detcli.console import progress
 from detcli.data.cache import ImageCache
 from detcli.errors import UserError

@@ -1,10 +1,9 @@
 """Named options, such as `size`, as overrides of a config."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from detcli.config import Overrides, dotted, load_config, parse_overrides
+from detcli.config import Overrides, parse_overrides
 from detcli.data.read import locate
 from detcli.errors import UserError
 from detcli.inference.card import HUB
@@ -23,10 +22,10 @@ KEYS = {
     "tile": "data.tile",
 }
 PATHS = ("data.path", "data.images", "data.unlabelled", "train.start_from", "train.teacher")
-# The keys that count after training.
-INPUT_KEYS = ("data.size", "data.tile")
-PREDICTION_KEYS = (*INPUT_KEYS, "model.nms", "train.device", "train.precision")
-DATA_KEYS = ("data.path", "data.images", "data.rename", "data.skip_bad_images")
+# The keys that count after training: those that run a model, and those that choose labels.
+RUNNING_KEYS = ("model.nms", "data.size", "data.tile", "train.device", "train.precision")
+TRUTH_KEYS = ("data.path", "data.images", "data.rename")
+SCORING_KEYS = (*RUNNING_KEYS, *TRUTH_KEYS, "data.skip_bad_images")
 
 
 def as_overrides(overrides: Overrides, **options: Any) -> dict[str, Any]:
@@ -43,12 +42,11 @@ def as_overrides(overrides: Overrides, **options: Any) -> dict[str, Any]:
     return merged
 
 
-def refuse_unused(overrides: Overrides, used: Sequence[str]) -> None:
-    """Refuse an override that lies under none of the `used` keys."""
-    for key in dotted(parse_overrides(overrides)):
-        if not f"{key}.".startswith(tuple(f"{name}." for name in used)):
-            load_config(None, overrides)  # a misspelt key gets its own message
-            raise UserError(f"{key} has no effect here. What counts is: {', '.join(used)}.")
+def refuse_options(job: str, **options: object) -> None:
+    """Refuse any of the `options` that is not None, as it has no effect on the `job`."""
+    for name, value in options.items():
+        if value is not None:
+            raise UserError(f"--{name.replace('_', '-')} has no effect on {job}. Leave it out.")
 
 
 def data_name(path: str) -> str:

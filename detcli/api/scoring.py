@@ -1,21 +1,13 @@
 """Scoring a model or a results file, and comparing two."""
 
 import os
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from detcli.api.loading import adjusted, open_model
-from detcli.api.options import as_overrides, data_name
-from detcli.api.unused import (
-    SCORING_KEYS,
-    TRUTH_KEYS,
-    refuse_options,
-    refuse_precision,
-    refuse_settings,
-)
-from detcli.config import Overrides, load_config
+from detcli.api.options import SCORING_KEYS, TRUTH_KEYS, as_overrides, data_name, refuse_options
+from detcli.config import Overrides, load_config, refuse_unused
 from detcli.console import log
 from detcli.data.cache import ImageCache
 from detcli.data.classes import model_to_table
@@ -29,6 +21,7 @@ from detcli.metrics.matching import STANDARD_CAP
 from detcli.metrics.read import read_results
 from detcli.metrics.results import Results, write_results
 from detcli.metrics.scores import Metric, Score
+from detcli.overwriting import Output, check_output
 
 if TYPE_CHECKING:
     from detcli.metrics.compare import Comparison
@@ -77,19 +70,20 @@ def evaluate(
     options = as_overrides(overrides, data=data, images=images, size=size, tile=tile, device=device)
     if model is not None and results is not None:
         raise UserError("Give --model or --results, not both.")
-    outputs = [path for path in (out, report) if path and path is not True]
+    for path, kind in ((out, Output.RESULTS), (report, Output.REPORT)):
+        if path is not None and path is not True:
+            check_output(path, kind, [results] if results else [])
     if results is not None:
         job = "a results file"
         refuse_options(job, size=size, tile=tile, device=device, out=None if out is True else out)
-        refuse_settings(job, options, TRUTH_KEYS)
+        refuse_unused(options, TRUTH_KEYS)
         if measure.is_coco:
             measure = replace(measure, max_dets=max_dets or STANDARD_CAP)
         scored = from_file(results, split, config, options, image_ids, category_ids)
-        _refuse_inputs(outputs, [*scored.table.sources, results])
     else:
         refuse_options("a model", image_ids=image_ids, category_ids=category_ids)
-        refuse_settings("scoring", options, SCORING_KEYS)
-        scored = from_model(model, split, config, options, max_dets, outputs)
+        refuse_unused(options, SCORING_KEYS)
+        scored = from_model(model, split, config, options, max_dets)
     measure.explain(scored.table)
     if out is True:
         out = _results_file(scored, split)
@@ -129,8 +123,8 @@ def compare(
     if not any(is_file):
         refuse_options("models", image_ids=image_ids, category_ids=category_ids)
     if all(is_file):
-        refuse_settings("results files", options, TRUTH_KEYS)
-    refuse_settings("scoring", options, SCORING_KEYS)
+        refuse_unused(options, TRUTH_KEYS)
+    refuse_unused(options, SCORING_KEYS)
     first, second = (
         from_file(side, split, None, options, *readings)
         if file
@@ -177,12 +171,9 @@ def from_model(
     config: PathLike | None,
     options: Overrides,
     max_dets: int | None = None,
-    outputs: Sequence[PathLike] = (),
 ) -> Scored:
-    """Run a model over a split. `outputs` are checked first, so that no run is wasted."""
+    """Run a model over a split."""
     stored, card, table, own_val = model_and_table(model, split, config, options)
-    _refuse_inputs(outputs, [*table.sources, stored.name])
-    refuse_precision(stored.kind, options)
     nms = card.config.model.nms
     nms.max_detections = max(nms.max_detections, max_dets or 0)
     predictor, images = stored.predictor(card), ImageCache(table, card.preprocessing.size)
@@ -237,12 +228,6 @@ def _both(reading: str | None) -> tuple[str | None, str | None]:
         return reading, reading
     first, _, second = reading.partition("/")
     return first or None, second or None
-
-
-def _refuse_inputs(outputs: Sequence[PathLike], inputs: Iterable[PathLike]) -> None:
-    for target in filter(os.path.exists, outputs):
-        if any(os.path.samefile(target, file) for file in set(inputs) if os.path.exists(file)):
-            raise UserError(f"{target} is an input. Choose another file to write to.")
 
 
 def _results_file(scored: Scored, split: str | None) -> Path | None:

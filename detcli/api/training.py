@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from detcli.api.options import as_overrides, data_name, refuse_unused
-from detcli.config import Config, Overrides, find_config, flatten, load_config
+from detcli.api.options import as_overrides, data_name
+from detcli.config import Config, Overrides, find_config, flatten, load_config, refuse_unused
 from detcli.console import log
 from detcli.data.augment import resolve_augmentations
 from detcli.data.prepare import checked_labels, training_data

@@ -26,8 +26,8 @@ def info(
     """
     import msgspec
 
-    from detcli.api.options import as_overrides, refuse_unused
-    from detcli.config import load_config
+    from detcli.api.options import as_overrides
+    from detcli.config import load_config, refuse_unused
 
     refuse_unused(settings or (), ("model", "data.size"))
     loaded = load_config(config, as_overrides(settings or (), size=size))

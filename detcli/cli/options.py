@@ -4,6 +4,17 @@ from typing import Annotated
 
 from typer import Option
 
+from detcli.errors import UserError
+
+
+def _each_once(settings: list[str] | None) -> list[str] | None:
+    keys = [text.partition("=")[0].strip() for text in settings or ()]
+    for key in keys:
+        if keys.count(key) > 1:
+            raise UserError(f"--set {key} is given twice.")
+    return settings
+
+
 Model = Annotated[
     str | None,
     Option(
@@ -38,7 +49,8 @@ ConfigFile = Annotated[
     str | None, Option(metavar="FILE", help="Settings to lay over those stored with the model.")
 ]
 Settings = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one dotted config key.")
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change one dotted config key.", callback=_each_once),
 ]
 RunFolder = Annotated[
     str | None, Option(metavar="DIR", help="The run folder. Default: a new one under runs/.")

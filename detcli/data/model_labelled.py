@@ -96,7 +96,7 @@ class ModelLabelled:
         for name in self.ledger.adding:
             (staging / name).replace(self.images / name)
         staging.rmdir()
-        write_json(self.folder / ANNOTATIONS, self.document)
+        write_json(self.folder / ANNOTATIONS, self.document, own=True)
         for name, value in zip(table.names, doubts.tolist()):
             photo = self.ledger.photos[name]
             photo.boxes, photo.score, photo.doubt = self._boxes_digest(name), score, value
@@ -117,7 +117,7 @@ class ModelLabelled:
                 kept = FreeNames(os.listdir(self.folder)).take(f"{file.stem}-earlier", file.suffix)
                 file.rename(self.folder / kept)
                 log.info(f"note: {name} may hold your edits, so it is kept as {kept}.")
-            write_file(file, content)
+            write_file(file, content, own=True)
             self.ledger.files[name] = new
         self._save_ledger()
 
@@ -142,7 +142,7 @@ class ModelLabelled:
         self.boxes = boxes_by_image(self.document)
 
     def _save_ledger(self) -> None:
-        write_json(self.folder / LEDGER, self.ledger)
+        write_json(self.folder / LEDGER, self.ledger, own=True)
 
     def _undo_unfinished(self) -> None:
         """Take back the copies of a batch that was stopped before its labels were written."""

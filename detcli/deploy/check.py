@@ -10,7 +10,7 @@ from detcli.models.detector import Detector
 
 PIXELS, SCORE = 0.5, 0.005  # how far a box's sides and its score may differ
 BEST = 20  # detections per image that must have a twin
-LOWEST = 1e-4
+LOWEST = 1e-6
 STRAYS = 0.03  # a rounding error can tip the choice between two overlapping boxes
 
 

@@ -48,6 +48,8 @@ class OnnxDetector:
             )
         if card.config.train.device not in ("auto", "cpu"):
             raise UserError("detcli runs an ONNX file on the CPU. Leave out --device.")
+        if card.config.train.precision not in ("auto", "fp32"):
+            raise UserError("--set train.precision has no effect on an ONNX file. Leave it out.")
         self.card = card
         return self
 

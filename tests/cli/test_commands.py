@@ -76,7 +76,7 @@ def test_a_held_out_split_is_reused_for_the_model_and_for_its_results(cli, smoke
     assert cli("eval", "--json").json["ap"] == pytest.approx(run.score.ap, abs=1e-6)
     from_file = ("eval", "--results", run.folder / "results.json", "--data", data)
     assert cli(*from_file, "--json").json["ap"] == pytest.approx(run.score.ap, abs=1e-6)
-    assert "is an input" in cli(*from_file, "--out", data).err
+    assert "no earlier output" in cli("eval", "--out", data).err
 
 
 def test_results_carry_the_datasets_own_ids(cli, smoke_run, tmp_path):

@@ -122,7 +122,7 @@ def test_two_predict_commands_share_a_folder(smoke_run):
         ("predict {image} --model {run} --set data.rename.star=sun", "has no effect"),
         ("eval --model {run} --set data.augment.flip=false", "data.augment.flip has no effect"),
         ("label {image} --out x --model {run} --set train.seed=1", "train.seed has no effect"),
-        ("export --model {run} --set train.device=cpu", "train.device has no effect"),
+        ("export --model {run} --set train.precision=bf16", "no effect on an export"),
         ("info smoke --set train.lr=1", "train.lr has no effect"),
         ("nms-bench --data demo", "belong to --model"),
         ("nms-bench --model {run} --max-boxes 100", "no effect with --model"),

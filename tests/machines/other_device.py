@@ -57,6 +57,11 @@ class Creating(TorchDispatchMode):
     """Catches the calls that make a tensor on the device from nothing, or from the CPU."""
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if (
+            operator.overloadpacket is aten.to
+        ):  # in inference mode, it comes with its device unnamed
+            with self:
+                return operator.decompose(*args, **kwargs or {})
         return compute(operator, args, kwargs or {})
 
 

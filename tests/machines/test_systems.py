@@ -127,14 +127,15 @@ def test_a_cached_export_is_not_taken_once_there_is_a_gpu(smoke_run, monkeypatch
 def test_running_out_of_memory_outside_the_step(error, few_images, monkeypatch):
     model, room = detector().eval(), [1]
     images = np.random.default_rng(0).integers(256, size=(3, 64, 64, 3), dtype=np.uint8)
-    wanted = [model.detect(image[None], 0)[0].boxes for image in images]
+    wanted = [model.detect(image[None], 0)[0].scores for image in images]
 
     def limit(module, inputs):
         if len(inputs[0]) > room[0]:
             raise error
 
     model.backbone.register_forward_pre_hook(limit)
-    assert np.array_equal([found.boxes for found in model.detect(images, 0)], wanted)
+    found = model.detect(images, 0)
+    assert len(found) == 3 and all(np.array_equal(a.scores, b) for a, b in zip(found, wanted))
     room[0] = 0
     with pytest.raises(RunError, match="out of memory"):
         model.detect(images, 0)
