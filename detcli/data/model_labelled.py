@@ -147,7 +147,8 @@ class ModelLabelled:
     def _undo_unfinished(self) -> None:
         """Take back the copies of a batch that was stopped before its labels were written."""
         for name in self.ledger.adding:
-            if name not in self.ids and self.ledger.photos.pop(name, None):
+            if name in self.ledger.photos and name not in self.ids:
+                del self.ledger.photos[name]
                 (self.images / name_of(name)).unlink(missing_ok=True)
         self.ledger.adding = []
 
