@@ -27,7 +27,7 @@ def compare(
     """
     import msgspec
 
-    from detcli.metrics.bootstrap import FEWEST_IMAGES
+    from detcli.metrics.bootstrap import enough_images
 
     found = detcli.compare(
         a,
@@ -47,7 +47,7 @@ def compare(
         (
             *(name, figure(change.a), figure(change.b), f"{change.difference:+.3f}"),
             "{:+.3f} to {:+.3f}".format(*change.interval),
-            "yes" if change.real else "no" if change.images >= FEWEST_IMAGES else "too few images",
+            "yes" if change.real else "no" if enough_images(change.images) else "too few images",
         )
         for name, change in figures
     ]

@@ -61,6 +61,8 @@ def evaluate(
 ) -> None:
     """Score a model, or any tool's results, against labels.
 
+    With the COCO metrics, AP is mAP@[.5:.95], called AP as in COCO.
+
     Example: detcli eval --model runs/yolo_af-demo --report report.html
     """
     if results is not None and devices > 1:

@@ -1,4 +1,4 @@
-"""Why AP50 is not 1: each false alarm's kind, the AP that each kind costs, and suspect labels.
+"""Why AP50 is not 1: the kinds of false positive, the AP that each costs, and suspect labels.
 
 The kinds follow Bolya et al., "TIDE: A General Toolbox for Identifying Object Detection Errors".
 """
@@ -19,7 +19,7 @@ FOREGROUND, BACKGROUND = 0.5, 0.1
 class Kind(IntEnum):
     """What a detection is, at IoU 0.5."""
 
-    HIT = 0
+    TRUE_POSITIVE = 0
     IGNORED = 1  # on a crowd, or past the cap
     WRONG_CLASS = 2
     LOOSE_BOX = 3
@@ -43,31 +43,30 @@ class Analysis:
     table: Table
     results: Results
     kind: np.ndarray  # (D,) a Kind
-    target: np.ndarray  # (D,) the object that it hit or was aimed at, or -1
-    found_at: np.ndarray  # (M,) the score of the hit on each object, or -inf
+    target: np.ndarray  # (D,) the object that it matched or was aimed at, or -1
+    found_at: np.ndarray  # (M,) the score of the true positive on each object, or -inf
 
     def lost_ap(self) -> dict[str, float]:
         """The AP50 that mending each kind of error alone would gain."""
         table, results = self.table, self.results
-        hit, void = self.kind == Kind.HIT, self.kind == Kind.IGNORED
+        tp, ignored = self.kind == Kind.TRUE_POSITIVE, self.kind == Kind.IGNORED
         unfound = ~table.ignored & np.isinf(self.found_at)
-        base, lost = self._ap50(results.label, hit, void, ~table.ignored), {}
-        missed = unfound.copy()
+        base, lost = self._ap50(results.label, tp, ignored, ~table.ignored), {}
+        fn = unfound.copy()
         for kind in ERRORS:
             own = self.kind == kind
             mended, label = np.zeros(len(own), bool), results.label.copy()
             if kind in (Kind.WRONG_CLASS, Kind.LOOSE_BOX):
-                # The best of those aimed at an unfound object becomes its hit; the rest go.
+                # The best of those aimed at an unfound object now matches it; the rest go.
                 rows = np.flatnonzero(own)[unfound[self.target[own]]]
                 rows = rows[np.argsort(-results.score[rows], kind="stable")]
                 objects, firsts = np.unique(self.target[rows], return_index=True)
                 mended[rows[firsts]], label[rows[firsts]] = True, table.label[objects]
-                missed[objects] = False
-            fixed = self._ap50(label, hit | mended, void | (own & ~mended), ~table.ignored)
+                fn[objects] = False
+            fixed = self._ap50(label, tp | mended, ignored | (own & ~mended), ~table.ignored)
             lost[kind.title] = max(fixed - base, 0)
-        lost["missed"] = max(
-            self._ap50(results.label, hit, void, ~table.ignored & ~missed) - base, 0
-        )
+        without = self._ap50(results.label, tp, ignored, ~table.ignored & ~fn)
+        lost["false negative"] = max(without - base, 0)
         return lost
 
     def confusion(self, threshold: float) -> np.ndarray:
@@ -76,7 +75,7 @@ class Analysis:
         shown = (self.results.score >= threshold) & (self.kind != Kind.IGNORED)
         truth = np.full(len(shown), none)
         claimed = table.ignored | (self.found_at >= threshold)
-        truth[self.kind == Kind.HIT] = self.results.label[self.kind == Kind.HIT]
+        truth[self.kind == Kind.TRUE_POSITIVE] = self.results.label[self.kind == Kind.TRUE_POSITIVE]
         confused = np.flatnonzero(shown & (self.kind == Kind.WRONG_CLASS))
         for row in confused[np.argsort(-self.results.score[confused], kind="stable")]:
             if not claimed[target := self.target[row]]:
@@ -87,26 +86,26 @@ class Analysis:
         return matrix
 
     def mistakes_per_image(self, threshold: float) -> np.ndarray:
-        """(N,) false alarms plus misses at a score."""
+        """(N,) false positives plus false negatives at a score."""
         table, results = self.table, self.results
-        alarms = results.image[(self.kind > Kind.IGNORED) & (results.score >= threshold)]
-        misses = table.image[~table.ignored & (self.found_at < threshold)]
-        return np.bincount(np.concatenate([alarms, misses]), minlength=len(table))
+        fp = results.image[(self.kind > Kind.IGNORED) & (results.score >= threshold)]
+        fn = table.image[~table.ignored & (self.found_at < threshold)]
+        return np.bincount(np.concatenate([fp, fn]), minlength=len(table))
 
     def suspects(self) -> np.ndarray:
-        """The detections that contradict the labels, yet outscore the median hit; best first."""
-        score, hit = self.results.score, self.kind == Kind.HIT
-        if not hit.any():
+        """Detections that contradict the labels, yet outscore most true positives; best first."""
+        score, tp = self.results.score, self.kind == Kind.TRUE_POSITIVE
+        if not tp.any():
             return np.empty(0, np.int64)
         rival = np.append(self.found_at, -np.inf)[self.target]
         disputed = (self.kind == Kind.BACKGROUND) | (
             (self.kind == Kind.WRONG_CLASS) & (score > rival)
         )
-        rows = np.flatnonzero(disputed & (score >= np.median(score[hit])))
+        rows = np.flatnonzero(disputed & (score >= np.median(score[tp])))
         return rows[np.argsort(-score[rows], kind="stable")]
 
     def _ap50(
-        self, label: np.ndarray, hit: np.ndarray, void: np.ndarray, counted: np.ndarray
+        self, label: np.ndarray, tp: np.ndarray, ignored: np.ndarray, counted: np.ndarray
     ) -> float:
         table, classes = self.table, len(self.table.classes)
         order = np.arange(len(label))
@@ -114,39 +113,36 @@ class Analysis:
             order = np.lexsort((-self.results.score, label))
         starts = np.searchsorted(label[order], np.arange(classes + 1))
         zeros = np.zeros(len(order), np.int64)
-        bits = (hit[order].astype(np.uint64), void[order].astype(np.uint64))
+        bits = (tp[order].astype(np.uint64), ignored[order].astype(np.uint64))
         totals = np.bincount(table.label[counted], minlength=classes)[None]
-        ap = trace(
-            (starts, zeros, zeros, *bits), np.ones(1), totals, 1, COCO_POINTS
-        ).precision.mean(-1)
-        # A class whose objects were all missed has nothing left to get wrong.
+        curves = trace((starts, zeros, zeros, *bits), np.ones(1), totals, 1, COCO_POINTS)
+        ap = curves.precision.mean(-1)
+        # A class whose objects are all false negatives has nothing left to get wrong.
         present = np.bincount(table.label[~table.ignored], minlength=classes) > 0
         return mean(np.nan_to_num(ap[0, present], nan=1.0)) or 0.0
 
 
 def analyse(table: Table, results: Results, max_dets: int | None = None) -> Analysis:
-    """Match at IoU 0.5 by COCO's rule, and sort the false alarms into kinds."""
+    """Match at IoU 0.5 by COCO's rule, and sort the false positives into kinds."""
     matches = match(table, results, Rules(max_dets=max_dets or fitting_cap(table)))
-    ranked, hit, void = results.select(matches.order), matches.hit > 0, matches.void > 0
+    ranked, tp, ignored = results.select(matches.order), matches.tp > 0, matches.ignored > 0
     rows, overlaps = _nearest(
         (ranked.image, ranked.label, ranked.xywh),
         (table.starts, table.label, np.ascontiguousarray(table.xywh), table.ignored),
     )
     same, other = overlaps.T
+    loose = (same >= BACKGROUND) & (same < FOREGROUND) & (other < FOREGROUND)
     cases = {
-        Kind.HIT: (hit, matches.partner),
-        Kind.IGNORED: (void, -1),
-        Kind.LOOSE_BOX: (
-            (same >= BACKGROUND) & (same < FOREGROUND) & (other < FOREGROUND),
-            rows[:, 0],
-        ),
+        Kind.TRUE_POSITIVE: (tp, matches.partner),
+        Kind.IGNORED: (ignored, -1),
+        Kind.LOOSE_BOX: (loose, rows[:, 0]),
         Kind.WRONG_CLASS: ((other >= FOREGROUND) & (other > same), rows[:, 1]),
         Kind.DUPLICATE: (same >= FOREGROUND, rows[:, 0]),
         Kind.BOTH: (other >= BACKGROUND, rows[:, 1]),
     }
     conditions, targets = zip(*cases.values())
     found_at = np.full(len(table.label), -np.inf)
-    found_at[matches.partner[hit]] = ranked.score[hit]
+    found_at[matches.partner[tp]] = ranked.score[tp]
     kind = np.select(conditions, list(cases), Kind.BACKGROUND)
     return Analysis(table, ranked, kind, np.select(conditions, targets, -1), found_at)
 
@@ -159,10 +155,8 @@ def _nearest(found: tuple, truth: tuple) -> tuple[np.ndarray, np.ndarray]:
     rows, overlaps = np.full((len(image), 2), -1), np.zeros((len(image), 2))
     for i in range(len(image)):
         for j in range(starts[image[i]], starts[image[i] + 1]):
-            iou, side = (
-                pair_iou(boxes, i, object_boxes, j, False, 0.0),
-                int(label[i] != object_label[j]),
-            )
+            iou = pair_iou(boxes, i, object_boxes, j, False, 0.0)
+            side = int(label[i] != object_label[j])
             if iou > overlaps[i, side] and not ignored[j]:
                 rows[i, side], overlaps[i, side] = j, iou
     return rows, overlaps

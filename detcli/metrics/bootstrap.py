@@ -11,10 +11,6 @@ from detcli.metrics.precision import COCO_POINTS, accumulate
 from detcli.metrics.results import Results
 from detcli.metrics.scores import COCO_RULES
 
-# Resampling fewer images shows too little of their spread: one image shows none. Even a sign test
-# cannot reach 5% below this.
-FEWEST_IMAGES = 6
-
 
 class Interval(NamedTuple):
     """The middle 95% of the resampled values."""
@@ -23,14 +19,18 @@ class Interval(NamedTuple):
     high: float
 
 
+def enough_images(count: int) -> bool:
+    """Whether resampling shows the spread. On fewer than six, even a sign test cannot reach 5%."""
+    return count >= 6
+
+
 def resampled_ap(table: Table, results: Results, rounds: int, max_dets: int) -> np.ndarray:
     """COCO AP (rounds, C, T) on resampled images; NaN for a class that a round does not draw.
 
     The draws depend on the table alone, so those of two sets of results are paired.
     """
-    matches = match(
-        table, results, replace(COCO_RULES, areas=COCO_RULES.areas[:1], max_dets=max_dets)
-    )
+    rules = replace(COCO_RULES, areas=COCO_RULES.areas[:1], max_dets=max_dets)
+    matches = match(table, results, rules)
     rng, count = np.random.default_rng(0), len(table)
     draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(rounds))
     return np.stack(

@@ -32,16 +32,16 @@ class Calibration(msgspec.Struct, frozen=True):
 
 
 class Outcomes(NamedTuple):
-    """The detections that are a hit or a false alarm at IoU 0.5, and the objects to be found."""
+    """The detections that are true or false positives at IoU 0.5, and the objects to be found."""
 
     image: np.ndarray
     score: np.ndarray
-    hit: np.ndarray
+    tp: np.ndarray  # bool: a true positive
     objects: int
 
 
 class Reliability(NamedTuple):
-    """Calibration error over detections above 0.1, and per bin: mean score, hit rate, count."""
+    """Calibration error over detections above 0.1, and per bin: mean score, precision, count."""
 
     error: float | None
     bins: list[tuple[float, float, int]]
@@ -53,15 +53,15 @@ def outcomes(table: Table, results: Results, max_dets: int | None = None) -> Out
     from detcli.metrics.matching import Rules, fitting_cap, match
 
     matches = match(table, results, Rules(max_dets=max_dets or fitting_cap(table)))
-    keep = matches.void == 0
+    keep = matches.ignored == 0
     score = results.score[matches.order[keep]]
-    return Outcomes(matches.image[keep], score, matches.hit[keep] > 0, int(matches.counted.sum()))
+    return Outcomes(matches.image[keep], score, matches.tp[keep] > 0, int(matches.counted.sum()))
 
 
 def fit_calibration(seen: Outcomes) -> Calibration:
     """Fit the map by maximum likelihood, and pick the threshold of best F1."""
-    curve = _fit_curve(seen.score, seen.hit)
-    if not seen.hit.any():
+    curve = _fit_curve(seen.score, seen.tp)
+    if not seen.tp.any():
         return curve
     threshold = float(curve.apply(np.array(best_threshold(seen))))
     return msgspec.structs.replace(curve, threshold=threshold)
@@ -69,11 +69,11 @@ def fit_calibration(seen: Outcomes) -> Calibration:
 
 def best_threshold(seen: Outcomes) -> float:
     """The raw score of best F1: midway between the last detection kept and the first left out."""
-    if not seen.hit.any():
+    if not seen.tp.any():
         return 0.25
     order = np.argsort(-seen.score, kind="stable")
     score = seen.score[order]
-    f1 = np.cumsum(seen.hit[order]) / (np.arange(1, len(order) + 1) + seen.objects)
+    f1 = np.cumsum(seen.tp[order]) / (np.arange(1, len(order) + 1) + seen.objects)
     below = np.append(score[1:], min(score[-1], 0))
     best = np.argmax(np.where(below < score, f1, -1))  # equal scores cannot be told apart
     return float(score[best] + below[best]) / 2
@@ -84,20 +84,20 @@ def cross_validated(seen: Outcomes) -> np.ndarray:
     scores = np.empty(len(seen.score))
     for fold in range(FOLDS):
         own = seen.image % FOLDS == fold
-        scores[own] = _fit_curve(seen.score[~own], seen.hit[~own]).apply(seen.score[own])
+        scores[own] = _fit_curve(seen.score[~own], seen.tp[~own]).apply(seen.score[own])
     return scores
 
 
-def reliability(scores: np.ndarray, hit: np.ndarray) -> Reliability:
-    """Expected calibration error in bins 0.1 wide: the mean gap between score and hit rate."""
+def reliability(scores: np.ndarray, tp: np.ndarray) -> Reliability:
+    """Expected calibration error in bins 0.1 wide: the mean gap between score and precision."""
     keep = scores > COUNT_FROM
     place = np.minimum(scores[keep] * 10, 9).astype(int)
-    counts, said, right = (np.bincount(place, w, 10) for w in (None, scores[keep], hit[keep]))
+    counts, said, right = (np.bincount(place, w, 10) for w in (None, scores[keep], tp[keep]))
     error = float(np.abs(said - right).sum() / counts.sum()) if keep.any() else None
     return Reliability(error, [(s / n, r / n, int(n)) for s, r, n in zip(said, right, counts) if n])
 
 
-def _fit_curve(scores: np.ndarray, hit: np.ndarray) -> Calibration:
+def _fit_curve(scores: np.ndarray, tp: np.ndarray) -> Calibration:
     """Logistic regression on one ramp per stretch between knots, by damped Newton steps.
 
     A penalty pulls neighbouring slopes together and towards 1, so that few detections give a
@@ -109,11 +109,9 @@ def _fit_curve(scores: np.ndarray, hit: np.ndarray) -> Calibration:
         spans = logits[:, None].clip(knots[:-1], knots[1:]) - np.clip(0, knots[:-1], knots[1:])
         return np.c_[np.ones(len(logits)), spans]
 
-    design, target = ramps(_logit(scores[keep])), hit[keep]
-    start, floor = (
-        np.r_[0.0, np.ones(len(knots) - 1)],
-        np.r_[-np.inf, [LEAST_SLOPE] * (len(knots) - 1)],
-    )
+    design, target = ramps(_logit(scores[keep])), tp[keep]
+    start = np.r_[0.0, np.ones(len(knots) - 1)]
+    floor = np.r_[-np.inf, [LEAST_SLOPE] * (len(knots) - 1)]
     steps = np.diff(np.eye(len(knots))[1:], axis=0)
     penalty = 2 * steps.T @ steps + 0.1 * np.eye(len(knots))
     weights = start.copy()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from detcli.data.table import Table
-from detcli.metrics.bootstrap import FEWEST_IMAGES, Interval, interval, over_classes, resampled_ap
+from detcli.metrics.bootstrap import Interval, enough_images, interval, over_classes, resampled_ap
 from detcli.metrics.matching import fitting_cap
 from detcli.metrics.results import Results
 from detcli.metrics.scores import Metric
@@ -30,7 +30,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
-    """COCO AP, AP50, and AP for each class that has objects."""
+    """AP (mAP@[.5:.95]), AP50, and AP for each class that has objects."""
 
     images: int
     max_dets: int
@@ -53,7 +53,7 @@ def compare_results(table: Table, a: Results, b: Results) -> Comparison:
     ) -> Difference:
         span = interval(rounds)
         assert before is not None and after is not None and span is not None
-        real = images >= FEWEST_IMAGES and (span.low > 0 or span.high < 0)
+        real = enough_images(images) and (span.low > 0 or span.high < 0)
         return Difference(before, after, after - before, span, real, images)
 
     return Comparison(

@@ -1,4 +1,4 @@
-"""The one matcher: which detections hit which objects, at each IoU threshold and size range."""
+"""The one matcher: which detections match which objects, at each IoU threshold and size range."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,8 +36,8 @@ class Matches:
     starts: np.ndarray  # (C + 1,) class c owns `starts[c]:starts[c + 1]`
     image: np.ndarray  # (D,)
     rank: np.ndarray  # (D,) place among its image's detections of its class
-    hit: np.ndarray  # (D,) uint64, a bit per case
-    void: np.ndarray  # (D,) uint64: cases in which it is neither a hit nor a false alarm
+    tp: np.ndarray  # (D,) uint64, a bit per case in which it is a true positive
+    ignored: np.ndarray  # (D,) uint64, likewise; a detection with neither bit is a false positive
     partner: np.ndarray  # (D,) row of the object that it matched in case 0, or -1
     counted: np.ndarray  # (A, M) bool: the objects that are to be found, per size range
 
@@ -67,7 +67,7 @@ def match(table: Table, results: Results, rules: Rules) -> Matches:
     counted = ~table.ignored & (table.area >= areas[:, :1]) & (table.area <= areas[:, 1:])
     thresholds = np.minimum(np.array(rules.thresholds, np.float64), 1 - 1e-10)
     image, rank, partner = (np.empty(len(order), np.int64) for _ in range(3))
-    hit, void = np.empty(len(order), np.uint64), np.empty(len(order), np.uint64)
+    tp, ignored = np.empty(len(order), np.uint64), np.empty(len(order), np.uint64)
     truth = (table.image, np.ascontiguousarray(table.xywh), table.ignored, counted)
     found = (results.image, np.ascontiguousarray(results.xywh))
     settings = (thresholds, areas, rules.max_dets, rules.voc, float(rules.inclusive))
@@ -77,7 +77,7 @@ def match(table: Table, results: Results, rules: Rules) -> Matches:
         for label in labels:
             own = slice(starts[label], starts[label + 1])
             order[own] = order[own][_falling(results.score[order[own]])]
-            outputs = (image[own], rank[own], hit[own], void[own], partner[own])
+            outputs = (image[own], rank[own], tp[own], ignored[own], partner[own])
             its_objects = objects[object_starts[label] : object_starts[label + 1]]
             _match_class(order[own], found, its_objects, truth, settings, scratch, outputs)
 
@@ -86,7 +86,7 @@ def match(table: Table, results: Results, rules: Rules) -> Matches:
     else:
         cuts = np.searchsorted(starts, np.linspace(0, len(order), 9))
         list(in_threads(match_classes, [np.arange(a, b) for a, b in pairwise(cuts)]))
-    return Matches(rules, order, starts, image, rank, hit, void, partner, counted)
+    return Matches(rules, order, starts, image, rank, tp, ignored, partner, counted)
 
 
 def _falling(scores: np.ndarray) -> np.ndarray:
@@ -141,7 +141,7 @@ def _match_class(
     found_image, boxes = found
     object_image, object_boxes, crowd, counted = truth
     thresholds, areas, max_dets, voc, extra = settings
-    image, rank, hit, void, partner = outputs
+    image, rank, tp, ignored, partner = outputs
     first, last, seen = scratch[0], scratch[1], scratch[2]
     for slot in range(len(objects)):
         row = object_image[objects[slot]]
@@ -155,9 +155,9 @@ def _match_class(
         row = image[d] = found_image[i]
         rank[d], partner[d] = seen[row], -1
         seen[row] += 1
-        hits = voids = np.uint64(0)
+        tp_bits = ignore_bits = np.uint64(0)
         if rank[d] >= max_dets:
-            hit[d], void[d] = hits, ~voids
+            tp[d], ignored[d] = tp_bits, ~ignore_bits
             continue
         candidates = 0
         for slot in range(first[row], last[row]):
@@ -169,7 +169,7 @@ def _match_class(
         size = boxes[i, 2] * boxes[i, 3]
         for a in range(len(areas)):
             if size < areas[a, 0] or size > areas[a, 1]:
-                voids |= whole_range << np.uint64(a * count)
+                ignore_bits |= whole_range << np.uint64(a * count)
             for t in range(count if candidates else 0):
                 bit = one << np.uint64(a * count + t)
                 best, best_iou, best_counts = -1, thresholds[t], False
@@ -183,10 +183,13 @@ def _match_class(
                         best, best_iou, best_counts = near[c], overlaps[c], counts
                 if best >= 0:
                     taken[best] |= bit
-                    hits, voids = (hits | bit, voids & ~bit) if best_counts else (hits, voids | bit)
+                    if best_counts:
+                        tp_bits, ignore_bits = tp_bits | bit, ignore_bits & ~bit
+                    else:
+                        ignore_bits |= bit
                     if bit == one:
                         partner[d] = objects[best]
-        hit[d], void[d] = hits, voids
+        tp[d], ignored[d] = tp_bits, ignore_bits
     for row in image:
         seen[row] = 0
     for j in objects:

@@ -26,7 +26,7 @@ def accumulate(
     weights = np.ones(len(table)) if weights is None else weights.astype(np.float64)
     per_object = weights[table.image]
     totals = [np.bincount(table.label, per_object * c, len(table.classes)) for c in matches.counted]
-    outcomes = (matches.starts, matches.image, matches.rank, matches.hit, matches.void)
+    outcomes = (matches.starts, matches.image, matches.rank, matches.tp, matches.ignored)
     return trace(outcomes, weights, np.array(totals), len(matches.rules.thresholds), points)
 
 
@@ -58,39 +58,39 @@ def _trace(
     area: np.ndarray,
     recall: np.ndarray,
 ) -> None:
-    """Only a hit can set the precision envelope, so each curve is a list of its hits."""
-    starts, image, rank, hit, void = outcomes
+    """Only true positives (tp) can set the precision envelope, so each curve is a list of them."""
+    starts, image, rank, tp, ignored = outcomes
     ranges, classes, count = area.shape
     one = np.uint64(1)
     whole_range = (one << np.uint64(count)) - one
     for c in range(classes):
         room = 0
         for d in range(starts[c], starts[c + 1]):
-            room += hit[d] != 0
+            room += tp[d] != 0
         found, exact = np.empty((count, room)), np.empty((count, room))
         for a in range(ranges):
             if totals[a, c] == 0:
                 continue
-            hits, alarms, length = np.zeros(count), np.zeros(count), np.zeros(count, np.int64)
-            shift, common = np.uint64(a * count), 0.0  # `common`: false alarms at every threshold
+            tp_sum, fp_sum, length = np.zeros(count), np.zeros(count), np.zeros(count, np.int64)
+            shift, common = np.uint64(a * count), 0.0  # `common`: fp at every threshold
             for d in range(starts[c], starts[c + 1]):
-                hit_bits, void_bits = hit[d] >> shift & whole_range, void[d] >> shift & whole_range
-                weight = weights[image[d]]
-                if hit_bits == 0 and (void_bits == 0) | (void_bits == whole_range):
-                    common += weight * (void_bits == 0)
+                tp_bits, weight = tp[d] >> shift & whole_range, weights[image[d]]
+                ignore_bits = ignored[d] >> shift & whole_range
+                if tp_bits == 0 and (ignore_bits == 0) | (ignore_bits == whole_range):
+                    common += weight * (ignore_bits == 0)
                     continue
                 for t in range(count if weight else 0):
-                    if hit_bits >> np.uint64(t) & one:
-                        hits[t] += weight
-                        found[t, length[t]] = hits[t] / totals[a, c]
-                        exact[t, length[t]] = hits[t] / (hits[t] + alarms[t] + common)
+                    if tp_bits >> np.uint64(t) & one:
+                        tp_sum[t] += weight
+                        found[t, length[t]] = tp_sum[t] / totals[a, c]
+                        exact[t, length[t]] = tp_sum[t] / (tp_sum[t] + fp_sum[t] + common)
                         length[t] += 1
                         recall[a, c, t, 0] += weight * (rank[d] < 1)
                         recall[a, c, t, 1] += weight * (rank[d] < 10)
-                    elif not void_bits >> np.uint64(t) & one:
-                        alarms[t] += weight
+                    elif not ignore_bits >> np.uint64(t) & one:
+                        fp_sum[t] += weight
             for t in range(count):
-                recall[a, c, t, 2] = hits[t]
+                recall[a, c, t, 2] = tp_sum[t]
                 for cap in range(3):
                     recall[a, c, t, cap] /= totals[a, c]
                 best, point = 0.0, len(points) - 1

@@ -109,7 +109,7 @@ def _keys_on_objects(table: Table, sample: Results) -> np.ndarray:
     sample = sample.select(sample.image >= 0)
     one_class = replace(table, classes=[""], label=np.zeros_like(table.label))
     matches = match(one_class, replace(sample, label=np.zeros_like(sample.label)), Rules())
-    said, matched = np.full(len(table.label), -1), matches.hit > 0
+    said, matched = np.full(len(table.label), -1), matches.tp > 0
     said[matches.partner[matched]] = sample.label[matches.order[matched]]
     return said
 

@@ -26,7 +26,7 @@ STAT_NAMES = (
 
 @dataclass(frozen=True)
 class Score:
-    """Fractions; None where there is no object to find."""
+    """Fractions; None where there is no object to find. COCO's `ap` is mAP@[.5:.95]."""
 
     metric: str
     ap: float | None

@@ -27,27 +27,22 @@ def next_steps(
             "detcli data check PATH --out sheet.jpg, and train for longer."
         ]
     larger = f"--size {32 * round(size * 1.5 / 32)}" if size else "a larger image size"
-    costs = {kind: f"{value:.3f} AP50" for kind, value in lost.items()}
     suspects = len(analysis.suspects())
     doubt = f"Check the {suspects} likely label mistakes below" if suspects else "Add empty images"
+    remedies = {
+        "loose box": ("Loose boxes", f"Train longer, or at {larger}."),
+        "background": (
+            "False positives on background",
+            f"{doubt}: an object without a label is trained on, and scored, as background.",
+        ),
+        "duplicate": ("Duplicates", "Tune NMS with detcli nms-bench --model RUN."),
+        "false negative": ("False negatives", _false_negatives(analysis, larger)),
+    }
     steps = [
-        (
-            lost["loose box"],
-            f"Loose boxes cost {costs['loose box']}. Train longer, or at {larger}.",
-        ),
-        (
-            lost["background"],
-            f"False alarms on background cost {costs['background']}. {doubt}: an object without "
-            "a label is taught, and scored, as background.",
-        ),
-        (
-            lost["duplicate"],
-            f"Duplicates cost {costs['duplicate']}. Tune NMS with detcli nms-bench --model RUN.",
-        ),
-        (
-            lost["missed"],
-            f"Objects that are never found cost {costs['missed']}. {_missed(analysis, larger)}",
-        ),
+        (lost[kind], f"{title} cost {lost[kind]:.3f} AP50. {remedy}")
+        for kind, (title, remedy) in remedies.items()
+    ]
+    steps += [
         _confused(analysis.table.classes, confusion, lost["wrong class"]),
         _weakest(score),
         _unfinished(history, score.ap50),
@@ -59,10 +54,10 @@ def next_steps(
     return best or ["Little is left to win on these images. Test on ones from real use."]
 
 
-def _missed(analysis: Analysis, larger: str) -> str:
+def _false_negatives(analysis: Analysis, larger: str) -> str:
     table = analysis.table
-    missed = np.isinf(analysis.found_at) & ~table.ignored
-    if missed.any() and np.median(table.area[missed]) < np.median(table.area[~table.ignored]) / 2:
+    unfound = np.isinf(analysis.found_at) & ~table.ignored
+    if unfound.any() and np.median(table.area[unfound]) < np.median(table.area[~table.ignored]) / 2:
         return f"They are mostly the small ones, so try {larger}."
     return "Add images like the worst ones below."
 
@@ -94,8 +89,8 @@ def _unfinished(history: Sequence[Mapping[str, float | None]], ap50: float) -> t
     scored = [
         row for row in history if row["ap50"] is not None and (row["epoch"] or 0) <= epochs * 0.7
     ]
-    gain = ap50 - (scored[-1]["ap50"] or 0) if scored else (1 - ap50) * (0 < epochs < 10)
-    return (
-        gain,
-        f"Train longer: the score was still rising when the run ended, at {epochs:.3g} epochs.",
-    )
+    gain = 1 - ap50 if 0 < epochs < 10 else 0
+    if scored:
+        gain = ap50 - (scored[-1]["ap50"] or 0)
+    text = f"Train longer: the score was still rising when the run ended, at {epochs:.3g} epochs."
+    return gain, text

@@ -24,12 +24,9 @@ def suspect_labels(analysis: Analysis, scores: np.ndarray) -> list[dict[str, Any
     table, results, found = analysis.table, analysis.results, []
     for row in analysis.suspects()[:SUSPECTS]:
         name, target = table.classes[results.label[row]], analysis.target[row]
-        said = (
-            f"is labelled {table.classes[table.label[target]]}" if target >= 0 else "has no label"
-        )
-        picture = _picture(analysis, results.image[row], scores) or {
-            "name": table.names[results.image[row]]
-        }
+        said = "has no label" if target < 0 else f"is labelled {table.classes[table.label[target]]}"
+        image = results.image[row]
+        picture = _picture(analysis, image, scores) or {"name": table.names[image]}
         box = results.xywh[row].round(1).tolist()
         found.append({**picture, "box": box, "caption": f"{name} at {scores[row]:.2f} {said}"})
     return found
@@ -42,9 +39,10 @@ def _picture(analysis: Analysis, row: int, scores: np.ndarray) -> dict[str, Any]
     except ImageError:
         return None  # a results file can be scored without its images
     own = np.flatnonzero((results.image == row) & (analysis.kind != Kind.IGNORED))
-    hits = {analysis.target[i]: scores[i] for i in own if analysis.kind[i] == Kind.HIT}
+    tp = analysis.kind == Kind.TRUE_POSITIVE
+    found = {analysis.target[i]: scores[i] for i in own[tp[own]]}
     best = own[np.argsort(-scores[own], kind="stable")]
-    shown = [i for n, i in enumerate(best) if n < MOST_DETECTIONS or analysis.kind[i] == Kind.HIT]
+    shown = [i for n, i in enumerate(best) if n < MOST_DETECTIONS or tp[i]]
     return {
         "name": table.names[row],
         "size": table.sizes[row].tolist(),
@@ -54,7 +52,7 @@ def _picture(analysis: Analysis, row: int, scores: np.ndarray) -> dict[str, Any]
                 "box": table.xywh[i].round(1).tolist(),
                 "label": table.label[i],
                 "ignored": table.ignored[i],
-                "found": hits.get(i),
+                "found": found.get(i),
             }
             for i in range(table.starts[row], table.starts[row + 1])
         ],

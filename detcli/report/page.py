@@ -11,7 +11,7 @@ from detcli.files import PathLike, write_file
 from detcli.inference.card import Card
 from detcli.metrics import calibration
 from detcli.metrics.analysis import analyse
-from detcli.metrics.bootstrap import FEWEST_IMAGES, interval, over_classes, resampled_ap
+from detcli.metrics.bootstrap import enough_images, interval, over_classes, resampled_ap
 from detcli.metrics.matching import Rules, fitting_cap, match
 from detcli.metrics.precision import COCO_POINTS, accumulate
 from detcli.metrics.results import Results
@@ -49,48 +49,43 @@ def write_report(
     )
     # The page shows the scores that `predict` gives, or a results file's own.
     shown = card.calibration.apply if card else np.asarray
-    raw_threshold = (
-        card.calibration.invert(card.calibration.threshold)
-        if card
-        else calibration.best_threshold(seen)
-    )
+    if card:
+        raw_threshold = card.calibration.invert(card.calibration.threshold)
+    else:
+        raw_threshold = calibration.best_threshold(seen)
     calibrated = calibration.cross_validated(seen) if fitted_here else shown(seen.score)
     scores, kept = shown(analysis.results.score), seen.score >= raw_threshold
     lost, confusion = analysis.lost_ap(), analysis.confusion(raw_threshold)
     size = card.preprocessing.size if card else None
-    page = (
-        _environment()
-        .get_template("report.html")
-        .render(
-            title=title,
-            table=table,
-            card=card,
-            score=score,
-            stats=dict(zip(STAT_NAMES, score.stats or ())),
-            spreads=spreads,
-            class_spreads=[
-                interval(values) if count >= FEWEST_IMAGES else None
-                for values, count in zip(rounds.mean(-1).T, table.images_per_class())
-            ],
-            steps=next_steps(analysis, score, lost, confusion, spreads[0], history, size),
-            lost=lost,
-            threshold=float(shown(np.array(raw_threshold))),
-            precision=seen.hit[kept].mean() if kept.any() else None,
-            recall=seen.hit[kept].sum() / seen.objects if seen.objects else None,
-            matrix=_matrix(table.classes, confusion),
-            curves=_precision_plot(table, results, max_dets),
-            reliability=_reliability(seen, calibrated if card else None),
-            fitted_here=fitted_here,
-            training=_training_plots(history),
-            worst=worst_images(analysis, raw_threshold, scores),
-            suspects=suspect_labels(analysis, scores),
-            highest=float(scores.max(initial=1)),
-        )
+    page = _template().render(
+        title=title,
+        table=table,
+        card=card,
+        score=score,
+        stats=dict(zip(STAT_NAMES, score.stats or ())),
+        spreads=spreads,
+        class_spreads=[
+            interval(values) if enough_images(count) else None
+            for values, count in zip(rounds.mean(-1).T, table.images_per_class())
+        ],
+        steps=next_steps(analysis, score, lost, confusion, spreads[0], history, size),
+        lost=lost,
+        threshold=float(shown(np.array(raw_threshold))),
+        precision=seen.tp[kept].mean() if kept.any() else None,
+        recall=seen.tp[kept].sum() / seen.objects if seen.objects else None,
+        matrix=_matrix(table.classes, confusion),
+        curves=_precision_plot(table, results, max_dets),
+        reliability=_reliability(seen, calibrated if card else None),
+        fitted_here=fitted_here,
+        training=_training_plots(history),
+        worst=worst_images(analysis, raw_threshold, scores),
+        suspects=suspect_labels(analysis, scores),
+        highest=float(scores.max(initial=1)),
     )
     write_file(path, page)
 
 
-def _environment() -> jinja2.Environment:
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("detcli.report"),
         autoescape=True,
@@ -99,7 +94,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters["figure"] = lambda value: "n/a" if value is None else f"{value:.3f}"
-    return environment
+    return environment.get_template("report.html")
 
 
 def _precision_plot(table: Table, results: Results, max_dets: int) -> Plot:
@@ -125,13 +120,13 @@ def _reliability(seen: calibration.Outcomes, calibrated: np.ndarray | None) -> d
         ("calibrated", COLOURS[0], calibrated),
     ):
         if scores is not None:
-            errors[name], bins = calibration.reliability(scores.clip(0, 1), seen.hit)
+            errors[name], bins = calibration.reliability(scores.clip(0, 1), seen.tp)
             lines.append((name, colour, *_pooled(bins)))
-    return {"plot": plot("Share that is right", "score", lines, dots=True), "errors": errors}
+    return {"plot": plot("Precision by score", "score", lines, dots=True), "errors": errors}
 
 
 def _pooled(bins: list[tuple[float, float, int]]) -> tuple[list[float], list[float]]:
-    """Mean scores and hit rates, with neighbouring bins joined until each holds enough to plot."""
+    """Mean scores and precisions, with neighbouring bins joined until each holds enough to plot."""
     sums: list[np.ndarray] = []
     for score, rate, count in bins:
         if not sums or sums[-1][2] >= PER_POINT:

@@ -33,7 +33,7 @@ def test_one_error_takes_all_the_lost_ap(tmp_path, error, kind):
     truth = coco_json([(1, 1, A), (1, 1, B), (1, 2, C)], 1, ["cat", "dog"])
     rows = results_json([(1, 1, A, 0.9), error, (1, 1, B, 0.7), (1, 2, C, 0.6)])
     analysis = analyse(*loaded(tmp_path, truth, rows))
-    assert analysis.kind.tolist() == [Kind.HIT, kind, Kind.HIT, Kind.HIT]
+    assert analysis.kind.tolist() == [Kind.TRUE_POSITIVE, kind, *[Kind.TRUE_POSITIVE] * 2]
     lost = {name: value for name, value in analysis.lost_ap().items() if value}
     assert lost == {kind.title: pytest.approx(50 / 101 / 3 / 2)}
     assert analysis.suspects().tolist() == (
@@ -41,11 +41,11 @@ def test_one_error_takes_all_the_lost_ap(tmp_path, error, kind):
     )
 
 
-def test_misses_and_confusions(tmp_path):
+def test_false_negatives_and_confusions(tmp_path):
     truth = coco_json([(1, 1, A), (1, 1, B), (1, 2, C)], 1, ["cat", "dog"])
     analysis = analyse(*loaded(tmp_path, truth, results_json([(1, 1, A, 0.9), (1, 1, C, 0.8)])))
     lost = analysis.lost_ap()
-    assert (lost["wrong class"], lost["missed"]) == pytest.approx((0.5, 25 / 101))
+    assert (lost["wrong class"], lost["false negative"]) == pytest.approx((0.5, 25 / 101))
     assert analysis.confusion(0.5).tolist() == [[1, 0, 1], [1, 0, 0], [0, 0, 0]]
     assert analysis.confusion(0.85).tolist() == [[1, 0, 1], [0, 0, 1], [0, 0, 0]]
     assert analysis.mistakes_per_image(0.5).tolist() == [3]
@@ -92,7 +92,7 @@ def test_compare_tells_a_real_gap_from_a_chance_one(tmp_path):
         return write(tmp_path / f"{name}.json", results_json([(n, 1, A, 0.9) for n in images]))
 
     base = found("base", range(1, 31))
-    # Pairing matters: ten more hits are within the spread of either score alone.
+    # Pairing matters: ten more true positives are within the spread of either score alone.
     better = detcli.compare(base, found("more", range(1, 41)), data=truth).ap
     assert better.real and better.interval.low < 1 / 6 < better.interval.high
     assert not detcli.compare(base, found("other", range(28, 61)), data=truth).ap.real
@@ -102,8 +102,8 @@ def test_compare_tells_a_real_gap_from_a_chance_one(tmp_path):
 def drawn(chance, count=20_000):
     rng = np.random.default_rng(0)
     score = rng.random(count)
-    hit = rng.random(count) < chance(score)
-    return calibration.Outcomes(np.arange(count), score, hit, int(hit.sum()))
+    tp = rng.random(count) < chance(score)
+    return calibration.Outcomes(np.arange(count), score, tp, int(tp.sum()))
 
 
 def test_calibration_recovers_a_known_distortion():
@@ -112,8 +112,8 @@ def test_calibration_recovers_a_known_distortion():
     grid = np.array([0.3, 0.6, 0.9])
     assert fitted.apply(grid) == pytest.approx(grid**3, abs=0.02)
     assert fitted.invert(fitted.apply(grid)[1]) == pytest.approx(0.6)
-    assert calibration.reliability(seen.score, seen.hit).error > 0.2
-    assert calibration.reliability(calibration.cross_validated(seen), seen.hit).error < 0.02
+    assert calibration.reliability(seen.score, seen.tp).error > 0.2
+    assert calibration.reliability(calibration.cross_validated(seen), seen.tp).error < 0.02
 
 
 @pytest.mark.parametrize("chance", [lambda s: 1 - s, lambda s: s > 0.5, lambda s: 0, lambda s: 1])
@@ -125,7 +125,7 @@ def test_calibration_is_strictly_increasing_whatever_it_sees(chance, count):
 
 
 def test_the_threshold_has_the_best_f1():
-    score, hit = np.array([0.9, 0.8, 0.6, 0.4, 0.3, 0.2]), np.array([1, 0, 1, 0, 0, 0]) > 0
-    assert calibration.best_threshold(calibration.Outcomes(score, score, hit, 2)) == pytest.approx(
+    score, tp = np.array([0.9, 0.8, 0.6, 0.4, 0.3, 0.2]), np.array([1, 0, 1, 0, 0, 0]) > 0
+    assert calibration.best_threshold(calibration.Outcomes(score, score, tp, 2)) == pytest.approx(
         0.5
     )

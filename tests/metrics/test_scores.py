@@ -130,14 +130,14 @@ class TestEveryMetric:
         assert found.ap == pytest.approx(1)
 
     @pytest.mark.parametrize("mark", [{"iscrowd": 1}, {"attributes": {"difficult": True}}])
-    def test_an_ignored_object_is_neither_hit_nor_miss(self, score, metric, mark, notes):
+    def test_an_ignored_object_counts_neither_way(self, score, metric, mark, notes):
         truth = coco_json([(1, 1, A), (1, 1, B, mark), (1, 1, NOWHERE, mark)])
         assert score(
             truth, [(1, 1, B, 0.9), (1, 1, B, 0.9), (1, 1, A, 0.5)], metric
         ).ap == pytest.approx(1)
         assert any("as crowds" in n for n in notes) == ("coco" in metric and "attributes" in mark)
 
-    def test_false_alarms_on_an_empty_image_count(self, score, metric):
+    def test_false_positives_on_an_empty_image_count(self, score, metric):
         truth = coco_json([(1, 1, A)], images=2)
         assert score(truth, [(2, 1, A, 0.9), (1, 1, A, 0.5)], metric).ap == pytest.approx(0.5)
 

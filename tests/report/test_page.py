@@ -54,9 +54,7 @@ def test_names_stay_text_and_the_controls_work(tmp_path, visit):
     assert "background" in page.locator("#steps").inner_text()
 
     def shown():
-        return [
-            page.locator(f"#worst rect.{kind}:visible").count() for kind in ("hit", "alarm", "miss")
-        ]
+        return [page.locator(f"#worst rect.{kind}:visible").count() for kind in ("tp", "fp", "fn")]
 
     assert shown() == [2, 1, 0]
     page.locator("#score").fill("0.5")

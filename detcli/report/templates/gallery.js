@@ -1,4 +1,4 @@
-// An object's data-score is that of the hit on it, so it turns into a miss as the slider passes it.
+// An object's data-score is that of its true positive: past that score, it is a false negative.
 const slider = document.getElementById("score");
 const filter = document.getElementById("class");
 
@@ -10,13 +10,13 @@ function redraw() {
       const wanted = filter.value === "" || box.dataset.label === filter.value;
       if (box.classList.contains("object")) {
         box.classList.toggle("truth", reached);
-        box.classList.toggle("miss", !reached);
+        box.classList.toggle("fn", !reached);
       }
-      box.classList.toggle("off", !wanted || (box.matches(".hit, .alarm") && !reached));
+      box.classList.toggle("off", !wanted || (box.matches(".tp, .fp") && !reached));
     }
     const count = (kind) => figure.querySelectorAll(`rect.${kind}:not(.off)`).length;
     figure.querySelector("b").textContent =
-      `hits ${count("hit")}, false alarms ${count("alarm")}, misses ${count("miss")}`;
+      `true positives ${count("tp")}, false positives ${count("fp")}, false negatives ${count("fn")}`;
     figure.classList.toggle("off", filter.value !== "" && !figure.querySelector("rect:not(.off)"));
   }
 }
