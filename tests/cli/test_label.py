@@ -195,10 +195,10 @@ def test_a_stop_before_the_labels_are_written_changes_no_name(cli, command, seco
     for batch in (command, second):
         cli(*batch[:-1], "whole")
 
-    def stopping(path, document):
+    def stopping(path, document, own):
         if path.name == LABELS.name:
             raise KeyboardInterrupt
-        write_json(path, document)
+        write_json(path, document, own=own)
 
     cli(*command)
     with monkeypatch.context() as patch:

@@ -70,6 +70,8 @@ class FromLists(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if function is torch.Tensor.__getitem__ and isinstance(args[1], tuple):
+            args = args[0], tuple(torch.tensor(v) if isinstance(v, list) else v for v in args[1])
         if function is torch.Tensor.new_tensor:
             return torch.tensor(args[1], dtype=args[0].dtype).to(args[0].device)
         if function in (torch.tensor, torch.as_tensor) and kwargs.get("device"):

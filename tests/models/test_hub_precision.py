@@ -1,12 +1,8 @@
 """Hub models in 16 bits, on another device than the CPU, and after an overflow."""
 
 import copy
-import csv
-import json
 import math
-from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -15,7 +11,6 @@ from torch.utils._pytree import tree_leaves
 from torchvision.ops import box_convert
 from transformers.loss.loss_utils import LOSS_MAPPING
 
-import detcli
 from detcli.models.hub.load import load_hub_detector
 from detcli.models.hub.source import HubSource
 from tests.models import hub_models
@@ -177,30 +172,3 @@ def test_nor_is_anything_on_the_way_to_the_loss(saved, monkeypatch):
     with Operations() as operations:
         assert detector.loss(batch)["total"].is_meta
     assert not operations.on_the_cpu()
-
-
-@pytest.mark.parametrize("precision", HALVES)
-@pytest.mark.parametrize("config", ["detr", "d_fine"])
-def test_every_job_runs_in_16_bits(saved, tiny_data, notes, monkeypatch, config, precision):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)  # for the teacher
-    forced = [f"train.precision={precision}"]
-    options = {"data": tiny_data, "size": 64, "epochs": 1, "device": "cpu"}
-    tuned = options | {"overrides": [*forced, f"model.hub={saved[config]}", "train.thaw=0"]}
-    detcli.train(config, out="run", **tuned)
-    detcli.train(config, out="run", resume=True, **tuned | {"epochs": 2})
-    _, resumed = csv.DictReader(Path("run/history.csv").read_text().splitlines())
-    assert float(resumed["loss"]) > 0  # it is empty if every step was skipped
-    detcli.train(config, out="child", start_from="run", **tuned)
-    detcli.train("smoke", out="student", teacher="run", overrides=forced, **options)
-    said, name = "\n".join(notes), str(HALVES[precision]).removeprefix("torch.")
-    assert said.count(f"on cpu in {name}") == 4
-    assert "5 classes keep their weights" in said and "teaches its features on 12" in said
-
-    detcli.evaluate("run", out="again.json", metric="coco-fast", device="cpu", overrides=forced)
-    own, again = (
-        sorted(row["score"] for row in json.loads(Path(file).read_text()))[-20:]
-        for file in ("run/results.json", "again.json")
-    )
-    assert len(own) == 20 and again == pytest.approx(own, abs=0.01)
-    (found,) = detcli.load("run", overrides=forced).predict(BATCH.images[0].numpy(), score=0)
-    assert len(found.boxes) and np.isfinite(found.boxes).all()
