@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from detcli.api.exporting import export as export
     from detcli.api.labelling import label as label
     from detcli.api.loading import load as load
+    from detcli.api.predicting import predict as predict
     from detcli.api.pruning import prune as prune
     from detcli.api.scoring import compare as compare
     from detcli.api.scoring import evaluate as evaluate
@@ -32,6 +33,7 @@ _HOMES = {
     "export": "api.exporting",
     "label": "api.labelling",
     "load": "api.loading",
+    "predict": "api.predicting",
     "prune": "api.pruning",
     "train": "api.training",
     "RunError": "errors",

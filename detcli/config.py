@@ -1,4 +1,7 @@
-"""The typed schema of a config, and loading one with overrides."""
+"""The typed schema of a config, and loading one with overrides.
+
+The comment beside or above a key is its entry in docs/config.md.
+"""
 
 import copy
 import re
@@ -22,64 +25,44 @@ Whole = Annotated[int, Meta(ge=0, lt=2**32)]
 Width = Annotated[int, Meta(ge=1, le=4096)]
 Depth = Annotated[int, Meta(ge=0, le=32)]
 Stride = Literal[4, 8, 16, 32, 64, 128]
+INFERENCE_KEYS = ("model.nms", "model.vote", "model.mirror")  # of `model`, these need no training
 Overrides = Mapping[str, Any] | Iterable[str]
 
 
-class Section(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
-    """A part of the config in which an unknown key is an error."""
+class Section(msgspec.Struct, forbid_unknown_fields=True, kw_only=True, frozen=True):
+    """A part of the config. It is immutable, and an unknown key is an error."""
 
 
-class BackboneConfig(Section):
-    name: Annotated[str, Meta(description="Any timm model that gives feature maps.")] = (
-        "mobilenetv4_conv_small"
-    )
-    pretrained: Annotated[bool, Meta(description="Start from the weights on the hub.")] = True
-    freeze: Annotated[
-        Literal[0, 2, 4, 8, 16, 32],
-        Meta(description="Pretrained layers up to this stride stay as they are; 0 trains all."),
-    ] = 8
+class BackboneConfig(Section, frozen=True):
+    name: str = "mobilenetv4_conv_small"  # Any timm model that gives feature maps.
+    pretrained: bool = True  # Start from the weights on the hub.
+    # Pretrained layers up to this stride stay as they are; 0 trains all.
+    freeze: Literal[0, 2, 4, 8, 16, 32] = 8
 
 
-class ContextConfig(Section):
-    name: Annotated[
-        str | None,
-        Meta(description="A frozen timm ViT whose tokens join the backbone's maps."),
-    ] = None
-    layers: Annotated[
-        tuple[Count, ...], Meta(description="The blocks whose output is taken, counted from 1.")
-    ] = (8, 10, 12)
-    cell: Annotated[int, Meta(ge=8, le=64, description="Pixels per token, each way.")] = 16
+class ContextConfig(Section, frozen=True):
+    name: str | None = None  # A frozen timm ViT, which makes the backbone a hybrid.
+    layers: tuple[Count, ...] = (8, 10, 12)  # The blocks whose output is taken, counted from 1.
+    cell: Annotated[int, Meta(ge=8, le=64)] = 16  # Pixels per token, each way.
 
 
-class LossConfig(Section):
-    classes: Annotated[Spec, Meta(description="The class loss.")] = field(
-        name="class", default_factory=lambda: {"type": "bce"}
-    )
-    box: Annotated[Spec, Meta(description="The box loss.")] = field(
-        default_factory=lambda: {"type": "ciou"}
-    )
-    distribution: Annotated[
-        Weight, Meta(description="Weight of the distribution focal loss, for a head with bins.")
-    ] = 0.5
+class LossConfig(Section, frozen=True):
+    classes: Spec = field(name="class", default_factory=lambda: {"type": "bce"})  # The class loss.
+    box: Spec = field(default_factory=lambda: {"type": "ciou"})  # The box loss.
+    distribution: Weight = 0.5  # Weight of the distribution focal loss (DFL).
 
 
-class NmsConfig(Section):
-    type: Annotated[
-        Literal["hard", "soft_linear", "soft_gaussian", "none"],
-        Meta(description="How overlapping detections are thinned out."),
-    ] = "hard"
-    iou: Annotated[Share, Meta(description="Overlap above which a box is suppressed.")] = 0.6
-    sigma: Annotated[Positive, Meta(description="Width of the Gaussian decay.")] = 0.5
-    agnostic: Annotated[bool, Meta(description="Let boxes of any class suppress each other.")] = (
-        False
-    )
-    max_detections: Annotated[
-        Count, Meta(description="Most detections per image; raised to suit crowded data.")
-    ] = 300
+class NmsConfig(Section, frozen=True):
+    # How overlapping detections are thinned out.
+    type: Literal["hard", "soft_linear", "soft_gaussian", "none"] = "hard"
+    iou: Share = 0.6  # Overlap above which a box is suppressed.
+    sigma: Positive = 0.5  # Width of the Gaussian decay.
+    agnostic: bool = False  # Let boxes of any class suppress each other.
+    max_detections: Count = 300  # Most detections per image; raised to suit crowded data.
 
-    def make_room(self, objects: int) -> None:
-        """Raise `max_detections` so that it does not bind on an image with this many objects."""
-        self.max_detections = max(self.max_detections, 2 * objects)
+    def room_for(self, objects: int) -> int:
+        """A `max_detections` that does not bind on an image with this many objects."""
+        return max(self.max_detections, 2 * objects)
 
     @property
     def candidates(self) -> int:
@@ -87,144 +70,87 @@ class NmsConfig(Section):
         return self.max_detections if self.type == "none" else max(10 * self.max_detections, 3000)
 
 
-class ModelConfig(Section):
-    hub: Annotated[
-        str | None,
-        Meta(description="A whole detector, `hf:OWNER/NAME` or a folder, in place of the parts."),
-    ] = None
+class ModelConfig(Section, frozen=True):
+    hub: str | None = None  # A whole detector, `hf:OWNER/NAME` or a folder, in place of the parts.
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
     context: ContextConfig = field(default_factory=ContextConfig)
-    neck: Annotated[Spec, Meta(description="The neck.")] = field(
-        default_factory=lambda: {"type": "fpn"}
-    )
-    head: Annotated[Spec, Meta(description="The head.")] = field(
-        default_factory=lambda: {"type": "decoupled"}
-    )
-    assigner: Annotated[Spec, Meta(description="The assigner.")] = field(
-        default_factory=lambda: {"type": "task_aligned"}
-    )
-    one_to_one: Annotated[
-        bool, Meta(description="Add a copy of a dense head that learns to need no NMS.")
-    ] = False
-    refine: Annotated[
-        bool, Meta(description="Give a dense head's best boxes a second look, for tighter sides.")
-    ] = False
-    vote: Annotated[
-        bool, Meta(description="Move a dense head's best boxes to the mean of those like them.")
-    ] = False
-    mirror: Annotated[
-        bool, Meta(description="A dense head also looks at each image's mirror image.")
-    ] = False
+    neck: Spec = field(default_factory=lambda: {"type": "fpn"})  # The neck.
+    head: Spec = field(default_factory=lambda: {"type": "decoupled"})  # The head.
+    assigner: Spec = field(default_factory=lambda: {"type": "task_aligned"})  # The assigner.
+    one_to_one: bool = False  # Add a one-to-one copy of a dense head, which needs no NMS.
+    refine: bool = False  # Refine the sides of a dense head's best boxes.
+    vote: bool = False  # Box voting: average the overlapping boxes of a class.
+    mirror: bool = False  # Flip test-time augmentation (TTA).
     loss: LossConfig = field(default_factory=LossConfig)
     nms: NmsConfig = field(default_factory=NmsConfig)
 
+    @property
+    def parts(self) -> str:
+        """What it is made of, in short."""
+        return self.hub or f"{self.backbone.name}, {self.neck['type']}, {self.head['type']}"
 
-class DataConfig(Section):
-    path: Annotated[str, Meta(description="A dataset, or `demo` for the generated one.")] = "demo"
-    images: Annotated[
-        str | None, Meta(description="The folder of images, if they lie apart from the labels.")
-    ] = None
-    size: Annotated[
-        Annotated[int, Meta(ge=32, le=8192)] | Literal["auto"],
-        Meta(description="Images are resized to this longer side, in pixels."),
-    ] = "auto"
-    tile: Annotated[
-        Whole,
-        Meta(description="Larger images are also seen in tiles of this many pixels; 0 is off."),
-    ] = 0
-    unlabelled: Annotated[
-        str | None, Meta(description="A folder of images for `train.teacher` to label.")
-    ] = None
-    start_size: Annotated[
-        float,
-        Meta(
-            ge=0.25, le=1, description="Training starts at this share of `size`, and grows to it."
-        ),
-    ] = 0.6
-    balance: Annotated[
-        Annotated[float, Meta(ge=1, le=1000)],
-        Meta(description="Images of rare classes are drawn up to this many times as often."),
-    ] = 3.0
-    rename: Annotated[
-        dict[str, str | None],
-        Meta(description="Maps a labelled class to another name, or to null to leave it out."),
-    ] = {}
-    augment: Annotated[
-        dict[str, dict[str, Any] | bool | None],
-        Meta(description="Augmentations in order, by name; `false` turns one off."),
-    ] = field(default_factory=lambda: {"zoom": {}, "flip": {}})
-    val_share: Annotated[
-        float, Meta(gt=0, lt=1, description="Share held out when there is no `val` split.")
-    ] = 0.2
-    skip_bad_images: Annotated[
-        bool, Meta(description="Leave out missing and corrupt images, and say so.")
-    ] = False
-    cache_gb: Annotated[Weight, Meta(description="Memory for decoded images.")] = 1.0
-    features_gb: Annotated[
-        Weight, Meta(description="Disk space for a frozen ViT's features, or a teacher's.")
-    ] = 4.0
-    token_dropout: Annotated[
-        float, Meta(ge=0, le=0.9, description="Share of a cached ViT's channels hidden in a step.")
-    ] = 0.0
+
+class DataConfig(Section, frozen=True):
+    path: str = "demo"  # A dataset, or `demo` for the generated one.
+    images: str | None = None  # The folder of images, if they lie apart from the labels.
+    # Images are resized to this longer side, in pixels.
+    size: Annotated[int, Meta(ge=32, le=8192)] | Literal["auto"] = "auto"
+    tile: Whole = 0  # Larger images are also seen in tiles of this many pixels; 0 is off.
+    unlabelled: str | None = None  # A folder of images for the teacher to pseudo-label.
+    # Training starts at this share of `size`, and grows to it.
+    start_size: Annotated[float, Meta(ge=0.25, le=1)] = 0.6
+    # Images of rare classes are drawn up to this many times as often.
+    balance: Annotated[float, Meta(ge=1, le=1000)] = 3.0
+    # Maps a labelled class to another name, or to null to leave it out.
+    rename: dict[str, str | None] = {}
+    # Augmentations in order, by name; `false` turns one off.
+    augment: dict[str, dict[str, Any] | bool | None] = field(
+        default_factory=lambda: {"zoom": {}, "flip": {}}
+    )
+    # Share held out when there is no `val` split.
+    val_share: Annotated[float, Meta(gt=0, lt=1)] = 0.2
+    skip_bad_images: bool = False  # Leave out missing and corrupt images, and say so.
+    cache_gb: Weight = 1.0  # Memory for decoded images.
+    features_gb: Weight = 4.0  # Disk space for a frozen ViT's features, or a teacher's.
+    # Channel dropout on a ViT's cached tokens.
+    token_dropout: Annotated[float, Meta(ge=0, le=0.9)] = 0.0
 
     def __post_init__(self) -> None:
         if 0 < self.tile < 32:
             raise ValueError("A tile is at least 32 pixels, or 0 for none")
 
 
-class TrainConfig(Section):
-    epochs: Annotated[
-        Count | Literal["auto"], Meta(description="Length of the run; `auto` follows the data.")
-    ] = "auto"
-    minutes: Annotated[
-        Positive | None, Meta(description="Bounds the whole command, in place of `epochs`.")
-    ] = None
-    batch: Annotated[Count | Literal["auto"], Meta(description="Images per step and device.")] = (
-        "auto"
-    )
-    lr: Annotated[
-        Positive, Meta(description="AdamW's peak rate at 4 images a step; grows with their root.")
-    ] = 3e-3
-    backbone_lr: Annotated[
-        Weight, Meta(description="A pretrained backbone's rate, as a share of `lr`.")
-    ] = 0.06
-    thaw: Annotated[
-        Whole, Meta(description="A pretrained backbone starts to learn after this many images.")
-    ] = 2500
-    weight_decay: Annotated[Weight, Meta(description="Decay of weights, not of biases.")] = 0.02
-    seed: Annotated[Whole, Meta(description="Seeds weights, batches and augmentation.")] = 0
-    device: Annotated[str, Meta(description="`auto`, `cpu`, `cuda`, `cuda:1` or `mps`.")] = "auto"
-    precision: Annotated[
-        Literal["auto", "fp32", "bf16", "fp16"],
-        Meta(description="`auto` mixes precision where the hardware gains from it."),
-    ] = "auto"
-    workers: Annotated[
-        Whole | Literal["auto"], Meta(description="Processes or threads that make batches.")
-    ] = "auto"
-    compile: Annotated[bool, Meta(description="Run the network through `torch.compile`.")] = False
-    patience: Annotated[
-        Count | None, Meta(description="Stop after this many validations without a better AP.")
-    ] = None
-    save_minutes: Annotated[Positive, Meta(description="Within a long epoch, save this often.")] = (
-        5.0
-    )
-    tensorboard: Annotated[bool, Meta(description="Also write TensorBoard events.")] = False
-    start_from: Annotated[
-        str | None, Meta(description="A model to fine-tune, as `--from` gives it.")
-    ] = None
-    teacher: Annotated[
-        str | None, Meta(description="A model to learn from, as `--teacher` gives it.")
-    ] = None
-    prune: Annotated[
-        Annotated[float, Meta(gt=0, lt=1)] | None,
-        Meta(description="First cut the `start_from` model to this share of its FLOPs."),
-    ] = None
+class TrainConfig(Section, frozen=True):
+    epochs: Count | Literal["auto"] = "auto"  # Length of the run; `auto` follows the data.
+    minutes: Positive | None = None  # Bounds the whole command, in place of `epochs`.
+    batch: Count | Literal["auto"] = "auto"  # Images per step and device.
+    lr: Positive = 0.003  # AdamW's peak rate at 4 images a step; grows with their root.
+    backbone_lr: Weight = 0.06  # A pretrained backbone's rate, as a share of `lr`.
+    thaw: Whole = 2500  # A pretrained backbone starts to learn after this many images.
+    weight_decay: Weight = 0.02  # Decay of weights, not of biases.
+    seed: Whole = 0  # Seeds weights, batches and augmentation.
+    device: str = "auto"  # `auto`, `cpu`, `cuda`, `cuda:1` or `mps`.
+    # `auto` mixes precision where the hardware gains from it.
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    workers: Whole | Literal["auto"] = "auto"  # Processes or threads that make batches.
+    compile: bool = False  # Run the network through `torch.compile`.
+    patience: Count | None = None  # Stop after this many validations without a better AP.
+    save_minutes: Positive = 5.0  # Within a long epoch, save this often.
+    tensorboard: bool = False  # Also write TensorBoard events.
+    start_from: str | None = None  # A model to fine-tune, as `--from` gives it.
+    teacher: str | None = None  # A model to distil, as `--teacher` gives it.
+    # First cut the `start_from` model to this share of its FLOPs.
+    prune: Annotated[float, Meta(gt=0, lt=1)] | None = None
 
 
-class Config(Section):
+class Config(Section, frozen=True):
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
+
+    def for_inference(self) -> "Config":
+        """The device and the precision of training are not carried over."""
+        return load_config(None, {"train.device": "auto", "train.precision": "auto"}, self)
 
 
 def bundled_configs() -> dict[str, Path]:
@@ -292,6 +218,12 @@ def refuse_unused(overrides: Overrides, used: Iterable[str]) -> None:
             raise UserError(f"--set {key} has no effect here. What counts is: {', '.join(used)}.")
 
 
+def data_name(path: str) -> str:
+    """A short name for a dataset, for naming outputs."""
+    source = Path(path)
+    return source.parent.name if source.suffix in (".yaml", ".yml") else source.stem
+
+
 def dump_config(config: Config) -> str:
     """The config as YAML that `load_config` reads back."""
     return yaml.safe_dump(
@@ -334,7 +266,7 @@ def flatten(config: Config) -> dict[str, Any]:
 
 def dotted(tree: Mapping[str, Any]) -> dict[str, Any]:
     """The leaves of nested mappings, by their dotted keys."""
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
             leaves |= {f"{key}.{inner}": leaf for inner, leaf in dotted(value).items()}

@@ -31,6 +31,11 @@ def command_line(*words: object) -> str:
     return " ".join(text if re.fullmatch(r"[\w.:/\\-]+", text) else f'"{text}"' for text in texts)
 
 
+def plural(count: int, noun: str) -> str:
+    """Such as "1 epoch" or "2 epochs"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def duration(seconds: float) -> str:
     """A time span in the unit that suits it."""
     if seconds < 120:

@@ -19,6 +19,7 @@ from detcli.errors import RunError, UserError
 from detcli.overwriting import Output, check_output
 from detcli.overwriting import PathLike as PathLike
 
+RUNS = Path("runs")
 OUTPUT_MARK = ".detcli-output"
 SCRATCH = ".partial-"
 
@@ -40,13 +41,10 @@ def read_text(path: PathLike, limit: int = limits.SMALL_FILE_BYTES) -> str:
     with open_input(path, limit, buffering=0) as file:
         data = file.read()
     try:
-        text: str = data.decode("utf-8-sig")
+        return str(data, "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
-    if "\0" in text:
-        raise UserError(f"{path}: holds NUL bytes, as UTF-16 does. Save the file as UTF-8.")
-    return text
 
 
 def read_lines(path: PathLike) -> list[str]:

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import partial
 from itertools import islice, repeat, takewhile
 from typing import Any, TypeVar
 
@@ -30,6 +29,11 @@ def restarts() -> int:
     return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
 
 
+def local_rank() -> int:
+    """This process's number among those that `torchrun` started on this machine."""
+    return int(os.environ.get("LOCAL_RANK", 0))
+
+
 def threads() -> int:
     """The threads that a model may use: `OMP_NUM_THREADS`, as torch has it, or else the cores."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
@@ -38,32 +42,25 @@ def threads() -> int:
 
 def in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int = 0, held: int = 0
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """For work that releases the GIL, such as decoding. Only a few results are `held` at once."""
-    workers = workers or min(usable_cores(), MOST_THREADS)
-    return _in_pool(workers, held or 4 * workers, (partial(function, item) for item in items))
+    workers, items = workers or min(usable_cores(), MOST_THREADS), iter(items)
+    pool = ThreadPoolExecutor(workers)
+    try:
+        running = deque(pool.submit(function, item) for item in islice(items, held or 4 * workers))
+        while running:
+            result = running.popleft().result()
+            running.extend(pool.submit(function, item) for item in islice(items, 1))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def ahead(items: Iterator[Item], count: int) -> Iterator[Item]:
     """The same items, made by another thread up to `count` before they are asked for."""
     end: Any = object()
-    made = _in_pool(1, count, repeat(partial(next, items, end)))
-    with closing(made):
+    with closing(in_threads(lambda _: next(items, end), repeat(None), 1, count)) as made:
         yield from takewhile(lambda item: item is not end, made)
-
-
-def _in_pool(
-    workers: int, held: int, jobs: Iterator[Callable[[], Result]]
-) -> Generator[Result, None, None]:
-    pool = ThreadPoolExecutor(workers)
-    try:
-        running = deque(map(pool.submit, islice(jobs, held)))
-        while running:
-            result = running.popleft().result()
-            running.extend(map(pool.submit, islice(jobs, 1)))
-            yield result
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def in_processes(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

@@ -51,7 +51,7 @@ begun = time.perf_counter()
 images = [model.card.preprocessing.resized(cv2.imread(file)) for file in files]
 middle = time.perf_counter()
 for image in images:
-    model.detector.detect(model.card.preprocessing.stack([image]), 1.0)
+    model.detector.detect(model.card.preprocessing.letterbox([image]), 1.0)
 print(f"{middle - begun:.1f} s to decode and {time.perf_counter() - middle:.1f} s in the network")
 """
 

@@ -20,14 +20,17 @@ from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 import detcli
 from detcli.config import load_config
 from detcli.data.images import read_image
-from detcli.data.prepare import training_data
-from detcli.engine import start
+from detcli.data.prepare import checked_labels, load_images, split_data
 from detcli.engine.batches import Batches
-from detcli.engine.device import place
 from detcli.engine.group import Group
 from detcli.engine.learner import Learner
+from detcli.engine.machine import Machine
+from detcli.engine.plan import make_plan
+from detcli.engine.request import make_request
+from detcli.engine.start import start_model
 from detcli.models.batch import Batch
 from detcli.models.dense import DenseDetector
+from detcli.runtimes.device import place
 
 FAMILIES = (
     "yolo_af",
@@ -83,19 +86,18 @@ def accuracy(data: Path, out: Path, names: list[str], minutes: float) -> None:
 def prepared(name: str, data: Path) -> tuple[Learner, list[Batch]]:
     """A learner whose backbone trains, and some batches."""
     config = load_config(name, {"data.path": str(data), "data.size": 416, "train.thaw": 0})
-    tables = training_data(config.data)
-    start.settle_config(config, tables, CPU)
-    model, card = start.start_model(config, tables)
-    batches = Batches(tables.train, config.data, card.preprocessing, 4, 0, Group())
-    orders = islice(batches.orders(0, 0, lambda step: 1), STEPS)
-    return Learner(place(model, CPU, "auto"), config.train, 4, Group()), [
-        batches[o] for o in orders
-    ]
+    dataset = checked_labels(config.data)
+    splits = split_data(config.data, dataset)
+    config = make_plan(config, splits.train, splits.val, Machine()).config
+    model, card = start_model(make_request(config, {}, None, False, False), config, splits)
+    batches = Batches(load_images(config.data, splits, dataset.problems).train, card, 4, Group())
+    orders = islice(batches.orders(0, lambda step: 1), STEPS)
+    return Learner(place(model, CPU, "auto"), config, Group()), [batches[o] for o in orders]
 
 
 def loss_seconds(model: DenseDetector, batches: list[Batch]) -> float:
     """Assignment, loss and the loss's own backward pass, for each head that the model has."""
-    heads = [(model.head, model.criterion), (model.sole_head, model.sole_criterion)]
+    heads = [(model.head, model.criterion), (model.one_to_one_head, model.one_to_one_criterion)]
     total = 0.0
     for head, criterion in (pair for pair in heads if pair[0] is not None):
         with torch.no_grad():
@@ -118,7 +120,9 @@ class PeerBackbone(nn.Module):
         super().__init__()
         import timm
 
-        self.body = timm.create_model(ours.backbone.name, pretrained=True, features_only=True)
+        self.body = timm.create_model(
+            ours.backbone.config.name, pretrained=True, features_only=True
+        )
         for theirs, own in zip(self.body.parameters(), ours.backbone.body.parameters()):
             theirs.requires_grad_(own.requires_grad)
         self.out_channels, self.levels = ours.neck.channels[0], len(ours.neck.strides)

@@ -59,8 +59,8 @@ def latency(run: Path, image: str, out: Path, peer: str) -> None:
 
     theirs = timed(peer, PEER, "model.predict(image, imgsz=416, verbose=False)")
     print(f"peer, Python API: {theirs:.1f} ms")
-    for name, settings in (("default", []), ("in torch", ["train.precision=fp32"])):
-        setup = f"import detcli; model = detcli.load({str(run)!r}, size=416, overrides={settings})"
+    for name, runtime in (("default", "auto"), ("in torch", "torch")):
+        setup = f"import detcli; model = detcli.load({str(run)!r}, size=416, runtime={runtime!r})"
         ours = timed(
             sys.executable, setup + "; image = image[..., ::-1].copy()", "model.predict(image)"
         )

@@ -2,8 +2,8 @@
 
 import inspect
 import json
+import re
 from collections.abc import Iterator
-from typing import get_type_hints
 
 import msgspec
 
@@ -37,14 +37,16 @@ def shown(value: object) -> str:
 
 def key_rows(section: Section, prefix: str) -> Iterator[str]:
     """A table row for each key under a section."""
-    hints = get_type_hints(type(section), include_extras=True)
+    source = inspect.getsource(type(section))
     for field in msgspec.structs.fields(section):
         value, key = getattr(section, field.name), prefix + field.encode_name
         if isinstance(value, Section):
             yield from key_rows(value, f"{key}.")
         else:
-            meaning = hints[field.name].__metadata__[-1].description
-            yield f"| `{key}` | `{shown(value)}` | {meaning} |"
+            above, beside = re.search(
+                rf"(?m)^(?:    # (.*)\n)?    {field.name}: .*?(?:  # (.*))?$", source
+            ).groups()
+            yield f"| `{key}` | `{shown(value)}` | {beside or above} |"
 
 
 def reference() -> str:

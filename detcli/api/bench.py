@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from detcli import runtimes
 from detcli.api.exporting import calibration_images
 from detcli.api.options import as_overrides
 from detcli.api.scoring import model_and_table
@@ -11,13 +12,14 @@ from detcli.bench.figures import save_plot, trade_off_figure
 from detcli.bench.models import Setting, measure
 from detcli.config import Overrides, load_config
 from detcli.console import log, progress
-from detcli.engine.stored import Stored
+from detcli.data.prepare import read_labels
 from detcli.errors import UserError
 from detcli.files import PathLike
-from detcli.inference.card import Card
+from detcli.inference.onnx import OnnxDetector
 from detcli.inference.predictor import Predictor
-from detcli.inference.runtime import OnnxDetector
+from detcli.metrics.scores import Metric
 from detcli.overwriting import Output, check_output
+from detcli.sources import Model
 
 SHARES = (0.6, 0.8, 1.0, 1.25)  # of the model's own size
 
@@ -35,20 +37,21 @@ def bench_model(
 ) -> list[Setting]:
     """Score and time a model at several `sizes`, in each runtime and precision that it has."""
     options = as_overrides(overrides, data=data, images=images, device=device)
-    stored, card, table, _ = model_and_table(model, split, None, options)
+    opened, table, _ = model_and_table(model, split, None, options)
+    card = opened.card
     if card.preprocessing.tile:
         raise UserError("bench times whole images. Add --set data.tile=0.")
     if plot is not None:
         check_output(plot, Output.PICTURE, table.files)
+    Metric().explain(table)
     own = card.preprocessing.size
     sizes = sorted(
         set(sizes) or {own if s == 1 else max(32 * round(own * s / 32), 32) for s in SHARES}
     )
     for size in sizes:
         load_config(None, {"data.size": size})  # refuses a size out of range
-    card.config.model.nms.make_room(table.most_boxes)
     settings = []
-    for runtime, precision, predictor in _ways(stored, card):
+    for runtime, precision, predictor in _ways(opened):
         for size in progress(sizes, desc=f"{runtime} {precision}"):
             resized = card.preprocessing if size == own else card.preprocessing.at(size)
             predictor.card = msgspec.structs.replace(card, preprocessing=resized)
@@ -57,29 +60,25 @@ def bench_model(
     return settings
 
 
-def _ways(stored: Stored, card: Card) -> Iterator[tuple[str, str, Predictor]]:
+def _ways(model: Model) -> Iterator[tuple[str, str, Predictor]]:
     """Each runtime and precision, with its predictor."""
-    predictor = stored.predictor(card)
-    if stored.kind == "onnx":
-        yield "onnx", "as exported", predictor
+    if model.session is not None:
+        yield "onnx", "as exported", runtimes.in_onnxruntime(model)
         return
 
-    import torch
-
     from detcli.deploy.export import Export
-    from detcli.engine.device import PRECISIONS
-    from detcli.models.detector import Detector
+    from detcli.runtimes.device import native_precision, pick_device
 
-    detector = predictor.detector
-    assert isinstance(detector, Detector)
-    for name, precision in PRECISIONS.items():
-        if precision in (torch.float32, detector.precision):
-            detector.precision, before = precision, detector.precision
-            yield f"torch {detector.device.type}", name, predictor
-            detector.precision = before
-    if card.hub is None:
-        export = Export(stored, card, calibration_images(card), nms=True)
-        yield "onnx", "fp32", Predictor(OnnxDetector(export.float), card)
+    card, train = model.card, model.card.config.train
+    device = pick_device(train.device)
+    own = native_precision(device) if train.precision == "auto" else train.precision
+    for precision in dict.fromkeys(("fp32", own)):
+        yield f"torch {device.type}", precision, runtimes.in_torch(model, precision)
+    if model.is_native:
+        dataset = read_labels(card.config.data, ("train",), card.config.data.rename)
+        samples = calibration_images(next(iter(dataset.splits.values())), card.preprocessing, None)
+        export = Export(model, samples, nms=True)
+        yield "onnx", "fp32", Predictor(OnnxDetector(export.fp32), card)
         try:
             yield "onnx", "int8", Predictor(OnnxDetector(export.int8()), card)
         except UserError as error:

@@ -1,11 +1,12 @@
 """Timing NMS, and tuning it."""
 
+from detcli import runtimes
 from detcli.api.options import as_overrides
 from detcli.api.scoring import model_and_table
 from detcli.bench.figures import save_plot, sweep_figure, timing_figure
 from detcli.bench.sweep import Trial, sweep
 from detcli.bench.timing import Case, time_cases
-from detcli.config import NmsConfig, Overrides, load_config, refuse_unused
+from detcli.config import Overrides, load_config, refuse_unused
 from detcli.console import progress
 from detcli.data.cache import ImageCache
 from detcli.errors import UserError
@@ -42,14 +43,12 @@ def sweep_nms(
     plot: PathLike | None = None,
 ) -> list[Trial]:
     """Run a model once, and score each NMS method and threshold on its candidates."""
-    stored, card, table, _ = model_and_table(
-        model, split, config, as_overrides(overrides, data=data)
-    )
+    opened, table, _ = model_and_table(model, split, config, as_overrides(overrides, data=data))
     if plot is not None:
         check_output(plot, Output.PICTURE, table.files)
-    settings = card.config.model.nms
-    card.config.model.nms = NmsConfig(type="none", max_detections=settings.candidates)
-    predictor = stored.predictor(card)
-    trials = sweep(table, predictor.results(ImageCache(table, card.preprocessing.size)), settings)
+    settings, size = opened.card.config.model.nms, opened.card.preprocessing.size
+    unsuppressed = opened.with_nms(type="none", max_detections=settings.candidates)
+    predictor = runtimes.start(unsuppressed, "auto" if opened.session else "torch")
+    trials = sweep(table, predictor.results(ImageCache(table, size)), settings)
     save_plot(sweep_figure(trials), plot, "nms-sweep.png")
     return trials

@@ -1,9 +1,8 @@
 """Named options, such as `size`, as overrides of a config."""
 
-from pathlib import Path
 from typing import Any
 
-from detcli.config import Overrides, parse_overrides
+from detcli.config import INFERENCE_KEYS, Overrides, parse_overrides
 from detcli.data.read import locate
 from detcli.errors import UserError
 from detcli.inference.card import HUB
@@ -23,7 +22,7 @@ KEYS = {
 }
 PATHS = ("data.path", "data.images", "data.unlabelled", "train.start_from", "train.teacher")
 # The keys that count after training: those that run a model, and those that choose labels.
-RUNNING_KEYS = ("model.nms", "data.size", "data.tile", "train.device", "train.precision")
+RUNNING_KEYS = (*INFERENCE_KEYS, "data.size", "data.tile", "train.device", "train.precision")
 TRUTH_KEYS = ("data.path", "data.images", "data.rename")
 SCORING_KEYS = (*RUNNING_KEYS, *TRUTH_KEYS, "data.skip_bad_images")
 
@@ -47,9 +46,3 @@ def refuse_options(job: str, **options: object) -> None:
     for name, value in options.items():
         if value is not None:
             raise UserError(f"--{name.replace('_', '-')} has no effect on {job}. Leave it out.")
-
-
-def data_name(path: str) -> str:
-    """A short name for a dataset, for naming outputs."""
-    source = Path(path)
-    return source.parent.name if source.suffix in (".yaml", ".yml") else source.stem

@@ -3,25 +3,26 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from detcli.api.loading import adjusted, open_model
-from detcli.api.options import SCORING_KEYS, TRUTH_KEYS, as_overrides, data_name, refuse_options
-from detcli.config import Overrides, load_config, refuse_unused
+from detcli import runtimes
+from detcli.api.loading import named_model
+from detcli.api.options import SCORING_KEYS, TRUTH_KEYS, as_overrides, refuse_options
+from detcli.config import Overrides, data_name, load_config, refuse_unused
 from detcli.console import log
 from detcli.data.cache import ImageCache
 from detcli.data.classes import model_to_table
 from detcli.data.prepare import scoring_table
 from detcli.data.table import Table
-from detcli.engine.stored import Stored
 from detcli.errors import UserError
-from detcli.files import PathLike
-from detcli.inference.card import RUNS, Card, read_card
+from detcli.files import RUNS, PathLike
+from detcli.inference.card import Card, read_card
 from detcli.metrics.matching import STANDARD_CAP
 from detcli.metrics.read import read_results
 from detcli.metrics.results import Results, write_results
 from detcli.metrics.scores import Metric, Score
 from detcli.overwriting import Output, check_output
+from detcli.sources import Model
 
 if TYPE_CHECKING:
     from detcli.metrics.compare import Comparison
@@ -57,6 +58,7 @@ def evaluate(
     size: int | None = None,
     tile: int | None = None,
     device: str | None = None,
+    runtime: str | None = None,
     overrides: Overrides = (),
 ) -> Score:
     """Score a `model`, or any tool's COCO `results` file, on a split of `data` (`val` by default).
@@ -74,16 +76,15 @@ def evaluate(
         if path is not None and path is not True:
             check_output(path, kind, [results] if results else [])
     if results is not None:
-        job = "a results file"
-        refuse_options(job, size=size, tile=tile, device=device, out=None if out is True else out)
+        refuse_options("a results file", size=size, tile=tile, device=device, runtime=runtime)
+        refuse_options("a results file", out=None if out is True else out)
         refuse_unused(options, TRUTH_KEYS)
         if measure.is_coco:
             measure = replace(measure, max_dets=max_dets or STANDARD_CAP)
         scored = from_file(results, split, config, options, image_ids, category_ids)
     else:
         refuse_options("a model", image_ids=image_ids, category_ids=category_ids)
-        refuse_unused(options, SCORING_KEYS)
-        scored = from_model(model, split, config, options, max_dets)
+        scored = from_model(model, split, config, options, max_dets, runtime or "auto")
     measure.explain(scored.table)
     if out is True:
         out = _results_file(scored, split)
@@ -124,7 +125,6 @@ def compare(
         refuse_options("models", image_ids=image_ids, category_ids=category_ids)
     if all(is_file):
         refuse_unused(options, TRUTH_KEYS)
-    refuse_unused(options, SCORING_KEYS)
     first, second = (
         from_file(side, split, None, options, *readings)
         if file
@@ -169,57 +169,53 @@ def from_model(
     model: PathLike | None,
     split: str | None,
     config: PathLike | None,
-    options: Overrides,
+    options: dict[str, Any],
     max_dets: int | None = None,
+    runtime: str = "auto",
 ) -> Scored:
     """Run a model over a split."""
-    stored, card, table, own_val = model_and_table(model, split, config, options)
-    nms = card.config.model.nms
-    nms.max_detections = max(nms.max_detections, max_dets or 0)
-    predictor, images = stored.predictor(card), ImageCache(table, card.preprocessing.size)
-    if stored.kind == "onnx":
-        refuse_options("an ONNX file", devices=os.getenv("LOCAL_RANK"))
-        return Scored(table, predictor.results(images), stored.name, card, own_val)
+    opened, table, own_val = model_and_table(model, split, config, options, max_dets or 0)
+    if runtime == "auto" and opened.session is None:
+        runtime = "torch"  # as in training, so that it repeats a run's own score
+    predictor, card = runtimes.start(opened, runtime), opened.card
+    images = ImageCache(table, card.preprocessing.size)
+    if runtime != "torch":
+        refuse_options("onnxruntime", devices=os.getenv("LOCAL_RANK"))
+        return Scored(table, predictor.results(images), opened.name, card, own_val)
 
-    from detcli.engine.device import pick_device
-    from detcli.engine.group import joined, launched
+    from detcli.engine.group import joined
     from detcli.engine.validation import detect_all
+    from detcli.runtimes.device import pick_device
 
-    with joined(pick_device(card.config.train.device, launched().local_rank)) as group:
+    with joined(pick_device(card.config.train.device)) as group:
         results = detect_all(predictor, images, group)
-    return Scored(table, results, stored.name, card, own_val, group.leads)
+    return Scored(table, results, opened.name, card, own_val, group.leads)
 
 
 def model_and_table(
-    model: PathLike | None, split: str | None, config: PathLike | None, options: Overrides
-) -> tuple[Stored, Card, Table, bool]:
-    """A model, its adjusted card, the table to score it on, and whether that is its own `val`.
+    name: PathLike | None,
+    split: str | None,
+    config: PathLike | None,
+    options: dict[str, Any],
+    max_dets: int = 0,
+) -> tuple[Model, Table, bool]:
+    """A model that is set up for a table, that table, and whether it is the model's own `val`.
 
     An open-vocabulary model gets the table's class names as its phrases.
     """
-    stored = open_model(model, text_later=True)
-    card, trained = adjusted(stored.card, config, options), stored.card.config.data
-    knows_data = stored.kind == "checkpoint"
-    if not knows_data and "data.path" not in options and card.config.data.path == "demo":
-        raise UserError(f"{stored.name} names no data to score it on: add --data.")
-    data = with_data(stored, card, options).config.data
-    table = scoring_table(data, split, card.held_out, with_images=True, inherited=trained.rename)
-    if stored.takes_text:
-        card = card.finding(table.classes)
-    model_to_table(card.classes, table)
-    card.config.model.nms.make_room(table.most_boxes)
-    own_val = knows_data and data.path == trained.path and split in (None, "val")
-    return stored, card, table, own_val
-
-
-def with_data(stored: Stored, card: Card, options: Overrides) -> Card:
-    """The adjusted `card`, with the data that is meant: the user's, or else the model's own."""
-    data, trained = card.config.data, stored.card.config.data
-    if "data.path" not in options and data.path == "demo":
-        data.path = trained.path  # a bundled config's data is only a placeholder
-    if data.path != trained.path and data.images == trained.images and "data.images" not in options:
-        data.images = None
-    return card
+    refuse_unused(options, SCORING_KEYS)
+    model = named_model(name)
+    trained, model = model.card.config.data, model.configured(options, config)
+    data = model.card.config.data
+    if not model.knows_data and "data.path" not in options and data.path == "demo":
+        raise UserError(f"{model.name} names no data to score it on: add --data.")
+    table = scoring_table(data, split, model.card.held_out, True, inherited=trained.rename)
+    if model.takes_text:
+        model = model.finding(table.classes)
+    model_to_table(model.card.classes, table)
+    room = max(model.card.config.model.nms.room_for(table.most_boxes), max_dets)
+    own_val = model.knows_data and data.path == trained.path and split in (None, "val")
+    return model.with_nms(max_detections=room), table, own_val
 
 
 def _both(reading: str | None) -> tuple[str | None, str | None]:

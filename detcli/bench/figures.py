@@ -9,13 +9,12 @@ from detcli.bench.models import Setting
 from detcli.bench.sweep import Trial
 from detcli.bench.timing import CLASS_COUNTS, LAYOUTS, Case
 from detcli.console import log
-from detcli.files import PathLike, write_file
-from detcli.inference.card import RUNS
+from detcli.files import RUNS, PathLike, write_file
 from detcli.overwriting import MAKER
 
 
-def timing_figure(cases: list[Case]) -> bytes:
-    """A PNG of time against boxes, with one panel per layout and number of classes."""
+def timing_figure(cases: list[Case]) -> Figure:
+    """Time against boxes, with one panel per layout and number of classes."""
     figure = Figure((11, 6.5), layout="constrained")
     grid = figure.subplots(len(CLASS_COUNTS), len(LAYOUTS), sharex=True, sharey=True)
     for axes, (classes, layout) in zip(grid.flat, product(CLASS_COUNTS, LAYOUTS)):
@@ -28,11 +27,11 @@ def timing_figure(cases: list[Case]) -> bytes:
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     figure.supxlabel("boxes")
     figure.supylabel("milliseconds")
-    return _png(figure)
+    return figure
 
 
-def sweep_figure(trials: list[Trial]) -> bytes:
-    """A PNG of each setting's AP and time."""
+def sweep_figure(trials: list[Trial]) -> Figure:
+    """Each setting's AP and time."""
     figure = Figure((10, 5), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)
     names = [trial.setting for trial in trials]
@@ -43,11 +42,11 @@ def sweep_figure(trials: list[Trial]) -> bytes:
     left.invert_yaxis()
     left.set_xlabel("AP")
     right.set_xlabel("milliseconds per image")
-    return _png(figure)
+    return figure
 
 
-def trade_off_figure(settings: list[Setting]) -> bytes:
-    """A PNG of AP against time, with a line per runtime and precision and a point per size."""
+def trade_off_figure(settings: list[Setting]) -> Figure:
+    """AP against time, with a line per runtime and precision and a point per size."""
     figure = Figure((8, 5), layout="constrained")
     axes = figure.subplots()
     for way, group in groupby(settings, lambda s: f"{s.runtime} {s.precision}"):
@@ -58,16 +57,11 @@ def trade_off_figure(settings: list[Setting]) -> bytes:
     axes.set(xlabel="milliseconds per image, from file to boxes", ylabel="AP", xlim=(0, None))
     axes.grid(alpha=0.3)
     axes.legend()
-    return _png(figure)
+    return figure
 
 
-def save_plot(png: bytes, path: PathLike | None, default: str) -> None:
-    """Write a figure to the user's `path`, or else under `runs/` by its `default` name."""
-    write_file(path or RUNS / default, png, own=path is None)
+def save_plot(figure: Figure, path: PathLike | None, default: str) -> None:
+    """Write a PNG to the user's `path`, or else under `runs/` by its `default` name."""
+    figure.savefig(png := io.BytesIO(), format="png", dpi=110, metadata={"Software": MAKER})
+    write_file(path or RUNS / default, png.getvalue(), own=path is None)
     log.info(f"Plot: {path or RUNS / default}")
-
-
-def _png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110, metadata={"Software": MAKER})
-    return buffer.getvalue()

@@ -39,7 +39,7 @@ def measure(predictor: Predictor, table: Table, runtime: str, precision: str) ->
     times, begun = list[list[float]](), time.perf_counter()
     for file in table.files[:TIMED_IMAGES]:
         decode, (pixels, _) = _timed(card.preprocessing.read, file)
-        batch = card.preprocessing.stack([pixels])
+        batch = card.preprocessing.letterbox([pixels])
         predictor.detector.detect(batch, 1.0)  # a new shape is planned once
         # No box scores 1, so this pass leaves NMS nothing to do.
         model, whole = (_timed(predictor.detector.detect, batch, s)[0] for s in (1.0, lowest))

@@ -8,6 +8,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from numpy import ndarray as Array
 
 from detcli.config import NmsConfig
 from detcli.ops.boxes import iou, to_xywh
@@ -15,7 +16,7 @@ from detcli.ops.suppress import nms, soft_nms
 
 MIN_SCORE = 0.001
 Timed = Callable[[], Any]  # returns the kept indices
-Peer = Callable[[np.ndarray, np.ndarray, np.ndarray | None, NmsConfig], Timed]
+Peer = Callable[[Array, Array, Array | None, NmsConfig], Timed]
 
 
 def implementations(config: NmsConfig) -> dict[str, Peer]:
@@ -42,15 +43,12 @@ def reference_nms(
         if config.type == "soft_gaussian":
             scores[left] *= np.exp(-(overlap**2) / config.sigma)
         else:
-            scores[left] *= np.where(
-                overlap > config.iou, (config.type != "hard") * (1 - overlap), 1
-            )
+            decay = 0 if config.type == "hard" else 1 - overlap
+            scores[left] *= np.where(overlap > config.iou, decay, 1)
     return kept, scores[kept].tolist()
 
 
-def _ours(
-    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray | None, config: NmsConfig
-) -> Timed:
+def _ours(boxes: Array, scores: Array, labels: Array | None, config: NmsConfig) -> Timed:
     threshold, method = config.iou, config.type.removeprefix("soft_")
     if method == "hard":
         return lambda: nms(boxes, scores, threshold, labels)
@@ -58,15 +56,11 @@ def _ours(
     return lambda: soft_nms(boxes, scores, threshold, labels, **options)[0]
 
 
-def _reference(
-    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray | None, config: NmsConfig
-) -> Timed:
+def _reference(boxes: Array, scores: Array, labels: Array | None, config: NmsConfig) -> Timed:
     return lambda: reference_nms(boxes, scores, labels, config)[0]
 
 
-def _torchvision(
-    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray | None, config: NmsConfig
-) -> Timed:
+def _torchvision(boxes: Array, scores: Array, labels: Array | None, config: NmsConfig) -> Timed:
     import torch
     from torchvision import ops
 
@@ -77,9 +71,7 @@ def _torchvision(
     return lambda: ops.batched_nms(corners, values, classes, config.iou)
 
 
-def _opencv(
-    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray | None, config: NmsConfig
-) -> Timed:
+def _opencv(boxes: Array, scores: Array, labels: Array | None, config: NmsConfig) -> Timed:
     dnn: Any = cv2.dnn
     xywh = to_xywh(boxes.astype(np.float64))
     if labels is None:
@@ -88,9 +80,7 @@ def _opencv(
     return lambda: dnn.NMSBoxesBatched(xywh, scores, classes, 0, config.iou)
 
 
-def _powerboxes(
-    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray | None, config: NmsConfig
-) -> Timed:
+def _powerboxes(boxes: Array, scores: Array, labels: Array | None, config: NmsConfig) -> Timed:
     import powerboxes
 
     # It has no classes, so they are set side by side. The faster of its two methods runs.
@@ -103,9 +93,7 @@ def _powerboxes(
     return min(calls, key=lambda call: min(timeit.repeat(call, number=1, repeat=3)))
 
 
-def _lsnms(
-    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray | None, config: NmsConfig
-) -> Timed:
+def _lsnms(boxes: Array, scores: Array, labels: Array | None, config: NmsConfig) -> Timed:
     import lsnms
 
     corners, values = boxes.astype(np.float64), scores.astype(np.float64)

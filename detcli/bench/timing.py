@@ -10,11 +10,8 @@ import numpy as np
 from detcli.bench.peers import Timed, implementations
 from detcli.config import NmsConfig
 
-LAYOUTS, CLASS_COUNTS, BOX_COUNTS = (
-    ("sparse", "clustered", "crowded"),
-    (1, 80),
-    (100, 1000, 10_000, 100_000),
-)
+LAYOUTS, CLASS_COUNTS = ("sparse", "clustered", "crowded"), (1, 80)
+BOX_COUNTS = (100, 1000, 10_000, 100_000)
 PATIENCE = 2.0  # seconds: a peer that would take longer at the next size is left out
 
 

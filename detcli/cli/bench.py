@@ -1,8 +1,6 @@
 """`detcli bench`."""
 
-from typing import Annotated
-
-from typer import Option
+from typer import Context, Option
 
 import detcli
 from detcli.cli import options
@@ -10,45 +8,32 @@ from detcli.cli.output import figure, print_json, print_table, say
 
 
 def bench(
+    context: Context,
     model: options.Model = None,
     data: options.Data = None,
     images: options.Images = None,
     split: options.Split = None,
-    sizes: Annotated[
-        list[int] | None,
-        Option(
-            "--size", metavar="PX", help="A size to try; repeat it. Default: four near its own."
-        ),
-    ] = None,
-    budget_ms: Annotated[
-        float | None, Option(metavar="MS", min=0, help="Name the best setting within this time.")
-    ] = None,
+    sizes: list[int] | None = Option(
+        None, "--size", metavar="PX", help="A size to try; repeat it. Default: four near its own."
+    ),
+    budget_ms: float | None = Option(
+        None, metavar="MS", min=0, help="Name the best setting within this time."
+    ),
     plot: options.Plot = None,
     device: options.Device = None,
-    settings: options.Settings = None,
+    overrides: options.Settings = None,
     json: options.Json = False,
 ) -> None:
     """Measure AP against latency, over image sizes, runtimes and precisions.
 
     Example: detcli bench --model runs/yolo_af-demo --budget-ms 10
     """
-    import msgspec
-
     from detcli.bench.models import best_within
 
-    found = detcli.bench_model(
-        model,
-        data=data,
-        images=images,
-        split=split,
-        sizes=sizes or (),
-        device=device,
-        overrides=settings or (),
-        plot=plot,
-    )
+    found = detcli.bench_model(**options.given(context, "budget_ms"))
     best = None if budget_ms is None else best_within(found, budget_ms)
     if json:
-        return print_json(msgspec.to_builtins({"settings": found, "best": best}))
+        return print_json({"settings": found, "best": best})
     rows = [
         (
             *(s.runtime, s.precision, s.size, figure(s.ap), figure(s.ap50)),

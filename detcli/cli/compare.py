@@ -1,46 +1,33 @@
 """`detcli compare`."""
 
-from typing import Annotated
-
-from typer import Argument
+from typer import Argument, Context
 
 import detcli
 from detcli.cli import options
-from detcli.cli.evaluate import CategoryIds, ImageIds
 from detcli.cli.output import figure, print_json, print_table, say
 
 
 def compare(
-    a: Annotated[str, Argument(metavar="RUN_A", help="A run, checkpoint or COCO results file.")],
-    b: Annotated[str, Argument(metavar="RUN_B", help="Another.")],
+    context: Context,
+    a: str = Argument(..., metavar="RUN_A", help="A run, checkpoint or COCO results file."),
+    b: str = Argument(..., metavar="RUN_B", help="Another."),
     data: options.Data = None,
     images: options.Images = None,
     split: options.Split = None,
-    image_ids: ImageIds = None,
-    category_ids: CategoryIds = None,
-    settings: options.Settings = None,
+    image_ids: options.ImageIds = None,
+    category_ids: options.CategoryIds = None,
+    overrides: options.Settings = None,
     json: options.Json = False,
 ) -> None:
     """Tell whether the difference between two models is real.
 
     Example: detcli compare runs/yolo_af-demo runs/yolo_af-demo-2
     """
-    import msgspec
-
     from detcli.metrics.bootstrap import enough_images
 
-    found = detcli.compare(
-        a,
-        b,
-        data=data,
-        images=images,
-        split=split,
-        image_ids=image_ids,
-        category_ids=category_ids,
-        overrides=settings or (),
-    )
+    found = detcli.compare(**options.given(context))
     if json:
-        return print_json(msgspec.to_builtins(found))
+        return print_json(found)
     figures = [("AP", found.ap), ("AP50", found.ap50)]
     figures += [(f"AP of {name}", change) for name, change in found.per_class.items()]
     rows = [

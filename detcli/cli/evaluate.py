@@ -1,8 +1,6 @@
 """`detcli eval`."""
 
-from typing import Annotated
-
-from typer import Option
+from typer import Context, Option
 
 import detcli
 from detcli.cli import options
@@ -10,53 +8,29 @@ from detcli.cli.launch import launch, needs_launch
 from detcli.cli.output import figure, print_json, print_table, say
 from detcli.errors import UserError
 
-ImageIds = Annotated[
-    str | None,
-    Option(metavar="HOW", help="What a results file's image ids are: id, stem, index, id+1..."),
-]
-CategoryIds = Annotated[
-    str | None,
-    Option(metavar="HOW", help="What its category ids are: id, index, id+1, id-1, 1,2,5..."),
-]
-
 
 def evaluate(
+    context: Context,
     model: options.Model = None,
-    results: Annotated[
-        str | None, Option(metavar="FILE", help="Score this COCO results file, not a model.")
-    ] = None,
+    results: str | None = Option(None, metavar="FILE", help="COCO results to score."),
     data: options.Data = None,
     images: options.Images = None,
     split: options.Split = None,
-    metric: Annotated[
-        str, Option(metavar="NAME", help="coco (by pycocotools), coco-fast, ap50 or voc07.")
-    ] = "coco",
-    iou: Annotated[
-        float | None, Option(metavar="T", help="The IoU threshold of ap50 and voc07. Default: 0.5.")
-    ] = None,
-    max_dets: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="Detections that count per image and class. Default: COCO's 100, or for "
-            "a model on crowded data as many as it needs.",
-        ),
-    ] = None,
-    inclusive: Annotated[
-        bool, Option("--inclusive", help="Count pixels as the VOC devkit does: sides are 1 longer.")
-    ] = False,
-    image_ids: ImageIds = None,
-    category_ids: CategoryIds = None,
-    out: Annotated[
-        str | None, Option(metavar="FILE.json", help="Where to write the model's COCO results.")
-    ] = None,
-    report: Annotated[str | None, Option(metavar="FILE.html", help="Write the report.")] = None,
+    metric: str = Option("coco", metavar="NAME", help="coco, coco-fast, ap50 or voc07."),
+    iou: float | None = Option(None, metavar="T", help="For ap50 and voc07. Default: 0.5."),
+    max_dets: int | None = Option(None, metavar="N", help="The cap per image and class."),
+    inclusive: bool = Option(False, "--inclusive", help="Count pixels as the VOC devkit does."),
+    image_ids: options.ImageIds = None,
+    category_ids: options.CategoryIds = None,
+    out: str | None = Option(None, metavar="FILE.json", help="Where to write COCO results."),
+    report: str | None = Option(None, metavar="FILE.html", help="Write the report."),
     config: options.ConfigFile = None,
     size: options.Size = None,
     tile: options.Tile = None,
     device: options.Device = None,
+    runtime: options.Runtime = None,
     devices: options.Devices = 1,
-    settings: options.Settings = None,
+    overrides: options.Settings = None,
     json: options.Json = False,
 ) -> None:
     """Score a model, or any tool's results, against labels.
@@ -72,26 +46,7 @@ def evaluate(
 
     from detcli.metrics.scores import STAT_NAMES
 
-    score = detcli.evaluate(
-        model,
-        results=results,
-        data=data,
-        images=images,
-        split=split,
-        metric=metric,
-        iou=iou,
-        max_dets=max_dets,
-        inclusive=inclusive,
-        image_ids=image_ids,
-        category_ids=category_ids,
-        out=out or True,
-        report=report,
-        config=config,
-        size=size,
-        tile=tile,
-        device=device,
-        overrides=settings or (),
-    )
+    score = detcli.evaluate(**options.given(context, "devices", "out"), out=out or True)
     if json:
         return print_json(score.to_json())
     title = "AP" if score.stats else f"AP at IoU {iou or 0.5:g}"

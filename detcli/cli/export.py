@@ -1,42 +1,30 @@
 """`detcli export`."""
 
-from typing import Annotated
-
-from typer import Option
+from typer import Context, Option
 
 import detcli
 from detcli.cli import options
-from detcli.cli.output import figure, print_table, say
+from detcli.cli.output import figure, print_table, say, say_command
 
 
 def export(
+    context: Context,
     model: options.Model = None,
-    out: Annotated[
-        str | None, Option(metavar="FILE.onnx", help="Default: model.onnx, beside the checkpoint.")
-    ] = None,
-    int8: Annotated[bool, Option("--int8", help="Quantise, and show what that costs.")] = False,
-    nms: Annotated[bool, Option(help="Put NMS inside the file.")] = True,
+    out: str | None = Option(
+        None, metavar="FILE.onnx", help="Default: model.onnx, beside the checkpoint."
+    ),
+    int8: bool = Option(False, "--int8", help="Quantise, and show what that costs."),
+    nms: bool = Option(True, help="Put NMS inside the file."),
     data: options.Data = None,
     images: options.Images = None,
     size: options.Size = None,
-    settings: options.Settings = None,
+    overrides: options.Settings = None,
 ) -> None:
     """Write a model as one ONNX file, checked against PyTorch.
 
     Example: detcli export --model runs/yolo_af-demo --int8 --out detector.onnx
     """
-    from detcli.console import command_line
-
-    done = detcli.export(
-        model,
-        out=out,
-        int8=int8,
-        nms=nms,
-        data=data,
-        images=images,
-        size=size,
-        overrides=settings or (),
-    )
+    done = detcli.export(**options.given(context))
     say(f"In float, the export agrees with PyTorch on {done.compared} detections.")
     if done.forms:
         rows = [
@@ -45,4 +33,4 @@ def export(
         ]
         print_table(("", "size, MB", "latency, ms", "AP", "AP50"), rows)
     say(f"Wrote {done.file} ({done.file.stat().st_size / 1e6:.1f} MB).")
-    say(f"Next: {command_line('detcli', 'predict', 'IMAGE', '--model', done.file)}")
+    say_command("Next", "detcli", "predict", "IMAGE", "--model", done.file)

@@ -1,25 +1,25 @@
 """`detcli label`."""
 
-from typing import Annotated
-
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import detcli
 from detcli.cli import options
-from detcli.cli.output import print_table, say
+from detcli.cli.output import print_table, say, say_command
 from detcli.errors import UserError
 
 
 def label(
-    images: Annotated[list[str], Argument(metavar="IMAGES...", help="Images, folders or globs.")],
-    out: Annotated[str, Option(metavar="DIR", help="The dataset to write, or to add to.")],
+    context: Context,
+    images: list[str] = Argument(..., metavar="IMAGES...", help="Images, folders or globs."),
+    out: str = Option(..., metavar="DIR", help="The dataset to write, or to add to."),
     model: options.Model = None,
     text: options.Text = None,
     score: options.Score = None,
     size: options.Size = None,
     tile: options.Tile = None,
     device: options.Device = None,
-    settings: options.Settings = None,
+    runtime: options.Runtime = None,
+    overrides: options.Settings = None,
 ) -> None:
     """Let a model label images, and write a dataset to review and to train on.
 
@@ -28,23 +28,11 @@ def label(
 
     Example: detcli label photos --text "red mug, laptop" --out labelled
     """
-    from detcli.console import command_line
-
-    done = detcli.label(
-        images,
-        out,
-        model=model,
-        text=text,
-        score=score,
-        size=size,
-        tile=tile,
-        device=device,
-        overrides=settings or (),
-    )
+    done = detcli.label(**options.given(context))
     print_table(("class", "boxes"), done.boxes.items())
     say(f"\n{done.images:,} model-labelled images. New labels score {done.score:.2f} or more.")
     say(f"The least certain come first in {done.folder / 'review.csv'}")
-    say(f"Next: {command_line('detcli', 'train', 'yolo_af', '--data', done.folder)}")
+    say_command("Next", "detcli", "train", "yolo_af", "--data", done.folder)
     if done.unreadable:
         listing = "".join(f"\n  {error}" for error in done.unreadable)
         raise UserError(

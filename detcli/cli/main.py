@@ -4,26 +4,14 @@ import os
 import sys
 import warnings
 from collections import Counter
+from importlib import import_module
 from typing import Any
 
 import typer
 from typer.core import TyperCommand
 
 from detcli import __version__
-from detcli.cli import (
-    bench,
-    compare,
-    configs,
-    data,
-    evaluate,
-    export,
-    info,
-    label,
-    nms_bench,
-    predict,
-    prune,
-    train,
-)
+from detcli.cli import data
 from detcli.errors import RunError, UserError
 
 
@@ -53,17 +41,10 @@ def _group(summary: str) -> typer.Typer:
 app = _group(
     "Train, score and run object detectors.\n\nExample: detcli train yolo_af --data my_dataset"
 )
-app.command("train", cls=Command)(train.train)
-app.command("eval", cls=Command)(evaluate.evaluate)
-app.command("predict", cls=Command)(predict.predict)
-app.command("label", cls=Command)(label.label)
-app.command("export", cls=Command)(export.export)
-app.command("prune", cls=Command)(prune.prune)
-app.command("bench", cls=Command)(bench.bench)
-app.command("compare", cls=Command)(compare.compare)
-app.command("nms-bench", cls=Command)(nms_bench.nms_bench)
-app.command("info", cls=Command)(info.info)
-app.command("configs", cls=Command)(configs.configs)
+COMMANDS = "train evaluate predict label export prune bench compare nms_bench info configs"
+for name in COMMANDS.split():  # each is a function in the module of its name
+    function = getattr(import_module(f"detcli.cli.{name}"), name)
+    app.command("eval" if name == "evaluate" else None, cls=Command)(function)
 datasets = _group("Check and convert datasets.\n\nExample: detcli data check my_dataset")
 datasets.command("check", cls=Command)(data.check)
 datasets.command("convert", cls=Command)(data.convert)

@@ -7,14 +7,25 @@ from typing import Any
 
 def print_json(document: Any) -> None:
     """One JSON document, in ASCII so that any terminal and pipe carries it."""
-    print(json.dumps(document, allow_nan=False))
+    from msgspec import to_builtins
+
+    print(json.dumps(to_builtins(document), allow_nan=False))
 
 
 def say(text: str) -> None:
-    """A line of text."""
+    """A line of text, above any progress bar."""
+    from tqdm import tqdm
+
     from detcli.console import printable
 
-    print(printable(text))
+    tqdm.write(printable(text))
+
+
+def say_command(title: str, *words: object) -> None:
+    """A line with a command, or a part of one, to paste."""
+    from detcli.console import command_line
+
+    say(f"{title}: {command_line(*words)}")
 
 
 def figure(value: float | None) -> str:

@@ -1,13 +1,13 @@
 """`detcli train`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import detcli
 from detcli.cli import options
 from detcli.cli.launch import command_start, launch, needs_launch
-from detcli.cli.output import figure, say
+from detcli.cli.output import figure, say, say_command
 
 if TYPE_CHECKING:
     from detcli.engine.outputs import Run
@@ -16,9 +16,8 @@ RESTARTS = 3
 
 
 def train(
-    config: Annotated[
-        str, Argument(metavar="CONFIG", help="A YAML file, a bundled config, or hf:OWNER/NAME.")
-    ] = "yolo_af",
+    context: Context,
+    config: str = Argument("yolo_af", metavar="CONFIG", help="A file, a name or hf:OWNER/NAME."),
     data: options.Data = None,
     images: options.Images = None,
     out: options.RunFolder = None,
@@ -26,64 +25,32 @@ def train(
     minutes: options.Minutes = None,
     size: options.Size = None,
     tile: options.Tile = None,
-    seed: Annotated[int | None, Option(metavar="N", help="The random seed.")] = None,
+    seed: int | None = Option(None, metavar="N", help="The random seed."),
     device: options.Device = None,
     devices: options.Devices = 1,
-    start_from: Annotated[
-        str | None, Option("--from", metavar="M", help="Fine-tune this run or hub model.")
-    ] = None,
-    teacher: Annotated[
-        str | None, Option(metavar="M", help="Learn from this run or hub model too.")
-    ] = None,
-    unlabelled: Annotated[
-        str | None, Option(metavar="DIR", help="More images, for the teacher to label.")
-    ] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
-    settings: options.Settings = None,
+    start_from: str | None = Option(None, "--from", metavar="M", help="A model to fine-tune."),
+    teacher: str | None = Option(None, metavar="M", help="Distil this run or hub model."),
+    unlabelled: str | None = Option(None, metavar="DIR", help="Images to pseudo-label."),
+    resume: bool = Option(False, "--resume", help="Go on with the run in --out."),
+    overwrite: bool = Option(False, "--overwrite", help="Replace the run in --out."),
+    overrides: options.Settings = None,
 ) -> None:
     """Train a detector, and write its run folder.
 
     Example: detcli train yolo_af --data my_dataset --minutes 5
     """
+    given = options.given(context, "devices")
     if needs_launch(devices):
-        from detcli.api.options import as_overrides
         from detcli.api.training import prepare_launch
 
-        asked = as_overrides(settings or (), data=data, images=images, start_from=start_from)
-        folder = prepare_launch(config, asked, device, devices, out, resume, overwrite)
+        folder = prepare_launch(devices, **given)
         launch(devices, *([] if out else ["--out", str(folder)]), restarts=RESTARTS)
-    run = detcli.train(
-        config,
-        data=data,
-        images=images,
-        out=out,
-        epochs=epochs,
-        minutes=minutes,
-        size=size,
-        seed=seed,
-        device=device,
-        tile=tile,
-        start_from=start_from,
-        teacher=teacher,
-        unlabelled=unlabelled,
-        resume=resume,
-        overwrite=overwrite,
-        overrides=settings or (),
-        started=command_start(),
-    )
-    end_run(run)
+    end_run(detcli.train(**given, cache_export=True, started=command_start()))
 
 
 def end_run(run: "Run") -> None:
-    """Get a finished run ready to predict, and show its score and what to do next."""
-    from detcli.api.loading import prepare_first_use
-    from detcli.console import command_line
-    from detcli.engine.group import launched
-
+    """Show a finished run's score, and what to do next."""
     score, seconds = run.score, run.metrics["seconds"] or 0
-    if launched().leads:
-        prepare_first_use(run.folder, seconds)
     say(f"val AP {figure(score.ap)}, AP50 {figure(score.ap50)}, in {seconds:.0f} s")
     say(f"Report: {run.folder / 'report.html'}")
-    say(f"Next: {command_line('detcli', 'predict', run.example, '--model', run.folder)}")
+    say_command("Next", "detcli", "predict", run.example, "--model", run.folder)

@@ -13,11 +13,11 @@ from detcli.ops.boxes import box_area, clip_boxes
 from detcli.registry import AUGMENTATIONS
 
 PAD = 114  # the grey around an image, in training and in prediction
-MIN_VISIBLE = 0.3  # of an object cut further, the rest is neither taught nor background
+MIN_VISIBLE = 0.3  # of an object cut further, the rest is ignored
 
 
 class Piece(NamedTuple):
-    """Where a training image lies in a sample. Corners are rows of (x, y), swapped by a mirror."""
+    """Where a training image lies in a sample. Corners are rows of (x, y), swapped by a flip."""
 
     row: int
     frame: np.ndarray  # (2, 2) the whole image's first and last corner
@@ -73,6 +73,11 @@ def build_augmentations(settings: Mapping[str, Any]) -> list[Augmentation]:
     """The augmentations of `data.augment`, in order."""
     resolved = resolve_augmentations(settings).items()
     return [AUGMENTATIONS.build({**options, "type": name}) for name, options in resolved]
+
+
+def traceable(settings: Mapping[str, Any]) -> bool:
+    """Whether each augmentation says how it moves the pixels, so that cached features follow."""
+    return all(getattr(step, "traces_pieces", False) for step in build_augmentations(settings))
 
 
 def scaled(sample: Sample, x: float, y: float) -> Sample:
@@ -153,7 +158,7 @@ class Mosaic:
 
 @AUGMENTATIONS.register("flip")
 class Flip:
-    """Mirror left to right with chance `horizontal`, and top to bottom with chance `vertical`."""
+    """Flip left to right with chance `horizontal`, and top to bottom with chance `vertical`."""
 
     traces_pieces = True
 

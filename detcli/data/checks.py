@@ -16,8 +16,7 @@ from detcli.parallel import in_threads
 
 TOO_SMALL = 4  # pixels on the shorter side: half a cell of the finest usual level
 COMFORTABLE = 12
-USUAL = 416
-CORE_SECONDS = 2.3  # per image, that a whole run of the accurate recipe needs at the usual size
+USUAL, LARGEST = 416, 640
 
 
 def check_labels(dataset: Dataset) -> None:
@@ -85,16 +84,10 @@ def size_for(table: Table, side: float, share: float) -> int:
     return 32 * math.ceil(side / np.quantile(sides, 1 - share) / 32) if len(sides) else 32
 
 
-def automatic_size(table: Table, core_seconds: float = 0) -> int:
-    """416 pixels, up to 640 if the objects are small, and no more than the images have.
-
-    Given the `core_seconds` of a run, it is also as large as they allow, up to a quarter more than
-    the images have: past some twenty epochs, finer features gain more than further passes.
-    """
-    native = np.median(table.sizes.max(1))
-    needed = min(max(size_for(table, COMFORTABLE, 0.8), USUAL), 32 * math.ceil(native / 32))
-    allowed = min(USUAL * math.sqrt(core_seconds / len(table) / CORE_SECONDS), 1.25 * native)
-    return max(min(max(needed, 32 * round(allowed / 32)), 640), 128)
+def automatic_size(table: Table) -> int:
+    """416 pixels, up to 640 if the objects are small, and no more than the images have."""
+    native = 32 * math.ceil(np.median(table.sizes.max(1)) / 32)
+    return max(min(max(size_for(table, COMFORTABLE, 0.8), USUAL), native, LARGEST), 128)
 
 
 def small_box_advice(table: Table, size: int) -> str | None:

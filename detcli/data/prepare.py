@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from detcli.console import log
 from detcli.data.cache import ImageCache, TileCache
 from detcli.data.checks import (
     announce,
-    automatic_size,
     check_labels,
     readable_images,
     small_box_advice,
@@ -25,13 +24,19 @@ from detcli.data.tree import split_named
 from detcli.errors import UserError
 
 
-@dataclass(frozen=True)
-class TrainingData:
-    """Checked tables with their images. `held_out` names `val`'s images if chosen here."""
+class Splits(NamedTuple):
+    """A run's tables. `held_out` names the images of `val`, if they were chosen here."""
+
+    train: Table
+    val: Table
+    held_out: list[str] | None
+
+
+class TrainingData(NamedTuple):
+    """A run's tables with their images."""
 
     train: ImageCache
     val: ImageCache
-    held_out: list[str] | None
 
     def digest(self) -> str:
         """Changes when the images' names, the labels or the split do."""
@@ -45,24 +50,18 @@ class TrainingData:
 
 def checked_labels(config: DataConfig) -> Dataset:
     """The train and val splits, after the quick checks."""
-    dataset = _read(config, ("train", "val"))
+    dataset = read_labels(config, ("train", "val"))
     check_labels(dataset)
     return dataset
 
 
-def training_data(
+def split_data(
     config: DataConfig,
+    dataset: Dataset,
     held_out: Sequence[str] | None = None,
-    dataset: Dataset | None = None,
-    taught: Table | None = None,
-    core_seconds: float = 0,
-) -> TrainingData:
-    """Split and cache `dataset`, or the config's. `held_out` repeats an earlier run's split.
-
-    `taught` images, which a teacher labelled, are only ever trained on. An automatic size grows
-    with `core_seconds`.
-    """
-    dataset = dataset or checked_labels(config)
+    pseudo_labels: Table | None = None,
+) -> Splits:
+    """`held_out` repeats an earlier run's split. `pseudo_labels` are only ever trained on."""
     skip, problems = config.skip_bad_images, dataset.problems
     whole = _unsplit(dataset)
     if whole is None:
@@ -79,21 +78,26 @@ def training_data(
     for split, table in (("train", train), ("val", val)):
         if not (table.visible & ~table.ignored).any():
             raise UserError(f"{config.path}: no labels found in {split}. See `detcli data check`.")
-    train = train if taught is None else join_tables([train, taught])
-    size = config.size
-    if size == "auto":
-        size = config.tile or automatic_size(train, core_seconds)
-    caches, budget = [], 0 if config.tile else config.cache_gb * 1e9
-    for table in (train, val):
+    return Splits(
+        train if pseudo_labels is None else join_tables([train, pseudo_labels]), val, keys
+    )
+
+
+def load_images(config: DataConfig, splits: Splits, problems: Problems) -> TrainingData:
+    """Decode and cache the images at the config's size, and tell what is wrong with the data."""
+    caches, size = [], int(config.size)
+    budget = 0 if config.tile else config.cache_gb * 1e9
+    for table in (splits.train, splits.val):
         caches.append(cache := ImageCache(table, size))
         budget = cache.fill(budget, problems)
-        cache.table = readable_images(table, problems, skip)
+        cache.table = readable_images(table, problems, config.skip_bad_images)
+    train, val = caches
     announce(problems)
     if config.tile:
-        caches[0] = TileCache(caches[0].table, size, config.tile)
-    elif advice := small_box_advice(train, size):
+        train = TileCache(train.table, size, config.tile)
+    elif advice := small_box_advice(train.table, size):
         log.warning(f"note: {advice}.")
-    return TrainingData(caches[0], caches[1], keys)
+    return TrainingData(train, val)
 
 
 def scoring_table(
@@ -102,6 +106,7 @@ def scoring_table(
     held_out: Sequence[str] | None,
     with_images: bool,
     inherited: Collection[str] = (),
+    dataset: Dataset | None = None,
 ) -> Table:
     """One split to score on: by default `val`, or the only one there is.
 
@@ -111,7 +116,7 @@ def scoring_table(
     wanted = split_named(split or "val")
     if wanted is None:
         raise UserError(f"Unknown split '{split}'. Choose from: {', '.join(SPLITS)}.")
-    dataset = _read(config, SPLITS if held_out else (wanted,), inherited)
+    dataset = dataset or read_labels(config, SPLITS if held_out else (wanted,), inherited)
     whole = _unsplit(dataset) if held_out and wanted != "test" else None
     if held_out and whole is not None and (mask := recorded(whole, held_out)).any():
         table = whole.select_images(mask if wanted == "val" else ~mask)
@@ -138,7 +143,10 @@ def scoring_table(
     return table
 
 
-def _read(config: DataConfig, splits: Sequence[str], inherited: Collection[str] = ()) -> Dataset:
+def read_labels(
+    config: DataConfig, splits: Sequence[str], inherited: Collection[str] = ()
+) -> Dataset:
+    """Those `splits` of the config's data, with its classes renamed."""
     dataset = read_dataset(config.path, config.images, splits)
     check_renames([*dataset.classes, *inherited], config.rename)
     dataset.splits = {

@@ -24,7 +24,7 @@ def check_export(
     batches = [[image] for image in images]
     batches += [[images[0].transpose(1, 0, 2)], [images[0], images[0][:, ::-1], images[0][::-1]]]
     twins = []
-    for batch in map(preprocessing.stack, batches):
+    for batch in map(preprocessing.letterbox, batches):
         try:
             found = exported.detect(batch, LOWEST)
         except Exception as error:  # onnxruntime's errors share no other base class

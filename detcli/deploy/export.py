@@ -9,32 +9,35 @@ from detcli.deploy.check import check_export
 from detcli.deploy.package import package
 from detcli.deploy.quantise import quantise
 from detcli.deploy.trace import trace
-from detcli.engine.stored import Stored
 from detcli.inference.card import Card
-from detcli.inference.runtime import OnnxDetector
+from detcli.inference.onnx import OnnxDetector
 from detcli.models.folding import fold_for_good
+from detcli.models.wrappers import for_inference
+from detcli.sources import Model
 
 CHECKED_IMAGES = 4
 
 
 class Export:
-    """A model traced once, to be written in float or in int8. `images` are at the card's size."""
+    """A model traced once, to be written in fp32 or in int8. `images` are at the model's size."""
 
-    def __init__(self, stored: Stored, card: Card, images: list[np.ndarray], nms: bool) -> None:
-        if nms and card.config.model.nms.type.startswith("soft"):
+    def __init__(self, model: Model, images: list[np.ndarray], nms: bool) -> None:
+        model.require_native()
+        config, preprocessing = model.card.config.model, model.card.preprocessing
+        if nms and config.nms.type.startswith("soft"):
             log.warning("note: ONNX has no Soft-NMS, so NMS stays outside the file.")
             nms = False
-        detector = fold_for_good(stored.detector(card))
-        self.card, self.images, self.nms = _without_paths(card), images, nms
-        self.network = trace(detector, card.preprocessing.size)
-        self.float = package(self.network, self.card, nms)
+        detector = for_inference(fold_for_good(model.detector()), config)
+        self.card, self.images, self.nms = _without_paths(model.card), images, nms
+        self.network = trace(detector, preprocessing.size)
+        self.fp32 = package(self.network, self.card, nms)
         self.compared = check_export(
-            detector, OnnxDetector(self.float), images[:CHECKED_IMAGES], card.preprocessing
+            detector, OnnxDetector(self.fp32), images[:CHECKED_IMAGES], preprocessing
         )
 
     def int8(self) -> bytes:
         """The file in int8."""
-        batches = (self.card.preprocessing.stack([image]) for image in self.images)
+        batches = (self.card.preprocessing.letterbox([image]) for image in self.images)
         return package(quantise(self.network, batches), self.card, self.nms)
 
 

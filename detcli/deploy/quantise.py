@@ -1,6 +1,7 @@
 """int8 weights and activations for a traced network, calibrated on real images."""
 
 import logging
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,7 +30,7 @@ def quantise(network: onnx.ModelProto, batches: Iterator[np.ndarray]) -> onnx.Mo
     The first convolutions, whose errors reach everything, stay in float. So do the neck and the
     head, which cost little and place the boxes.
     """
-    body = [node for node in network.graph.node if "/backbone/body/" in node.name]
+    body = [node for node in network.graph.node if re.search("/(backbone|cnn)/body/", node.name)]
     convolutions = [node for node in body if node.op_type == "Conv"]
     rest = body[body.index(convolutions[FLOAT_FIRST]) :] if convolutions[FLOAT_FIRST:] else []
     if not rest:

@@ -10,23 +10,20 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-import torch
 from torch.utils.data import DataLoader, Dataset
 
-from detcli.config import DataConfig
 from detcli.data.augment import Context, Piece, Sample, build_augmentations, placed, scaled
 from detcli.data.cache import ImageCache
 from detcli.data.table import Table
 from detcli.engine.feature_cache import FeatureCache
 from detcli.engine.group import Group
-from detcli.engine.interrupts import leave_job_signals
 from detcli.engine.schedule import size_factor
-from detcli.inference.preprocess import Preprocessing
+from detcli.inference.card import Card
+from detcli.interrupts import leave_job_signals
 from detcli.models.batch import Batch
 from detcli.parallel import in_threads
 
 SHARED_MEMORY = "/dev/shm"
-DROPOUT_EPOCHS = 12  # over which it rises: a short run has no time to overfit
 
 
 class Order(NamedTuple):
@@ -34,7 +31,7 @@ class Order(NamedTuple):
 
     epoch: int
     rows: list[int]
-    canvas: tuple[int, int]
+    size: tuple[int, int]  # the width and height of its letterbox
     progress: float
     scale: float  # of the training size
 
@@ -45,25 +42,24 @@ class Batches(Dataset[Batch]):
     def __init__(
         self,
         images: ImageCache,
-        config: DataConfig,
-        preprocessing: Preprocessing,
+        card: Card,
         size: int,
-        seed: int,
         group: Group,
+        tokens: FeatureCache | None = None,
+        teacher: FeatureCache | None = None,
     ) -> None:
-        self.images, self.preprocessing, self.seed, self.group = images, preprocessing, seed, group
-        self.augmentations = build_augmentations(config.augment)
-        table, self.start_size, self.dropout = images.table, config.start_size, config.token_dropout
+        config, table = card.config.data, images.table
+        self.images, self.preprocessing, self.group = images, card.preprocessing, group
+        self.seed, self.start_size = card.config.train.seed, config.start_size
+        self.augmentations, self.caches = build_augmentations(config.augment), (tokens, teacher)
         self.shapes = np.ceil(table.sizes * images.size / table.sizes.max(1, keepdims=True) - 0.5)
         self.weights = repeat_factors(table, config.balance)
-        self.tokens: FeatureCache | None = None  # the frozen ViT's
-        self.hints: FeatureCache | None = None  # a teacher's
         self.per_step = size * group.size
         self.steps = -(-len(table) // self.per_step)  # per epoch
         # Worked out here, so that loader processes share these arrays and do not each make them.
         _ = table.clipped, table.paths, table.ignored, table.starts
 
-    def plan(self, epoch: int) -> np.ndarray:
+    def epoch_rows(self, epoch: int) -> np.ndarray:
         """(steps, images per step): an epoch's rows, each as often as its weight asks."""
         rng, count = np.random.default_rng((self.seed, epoch)), len(self.shapes)
         # Even steps along the summed weights: with equal weights, no image is left out.
@@ -74,21 +70,18 @@ class Batches(Dataset[Batch]):
         aspect = np.log(self.shapes[rows].clip(1)) @ [1, -1] + rng.uniform(0, 0.1, len(rows))
         return rng.permutation(rows[np.argsort(aspect)].reshape(self.steps, -1))
 
-    def orders(
-        self, epoch: int, position: int, progress: Callable[[int], float]
-    ) -> Iterator[Order]:
-        """This rank's share of each step from a place in the run onwards, without end."""
+    def orders(self, step: int, progress: Callable[[int], float]) -> Iterator[Order]:
+        """This rank's share of each step from `step` onwards, without end."""
+        epoch, position = divmod(step, self.steps)
         while True:
-            for index, rows in enumerate(self.plan(epoch)[position:], start=position):
+            for index, rows in enumerate(self.epoch_rows(epoch)[position:], start=position):
                 done = progress(epoch * self.steps + index)
                 scale = size_factor(self.start_size, done)
                 # Batch norm needs more than one cell on the coarsest map.
-                width, height = (
-                    (self.shapes[rows].max(0) * scale).clip(64).round().astype(int).tolist()
-                )
+                sides = (self.shapes[rows].max(0) * scale).clip(64).round().astype(int).tolist()
                 own = rows[self.group.rank :: self.group.size].tolist()
-                canvas = self.preprocessing.canvas(width, height)
-                yield Order(epoch, own, canvas, done, scale)
+                size = self.preprocessing.letterbox_size(*sides)
+                yield Order(epoch, own, size, done, scale)
             epoch, position = epoch + 1, 0
 
     def load(self, orders: Iterator[Order], workers: int, pin: bool) -> Iterator[Batch]:
@@ -117,41 +110,33 @@ class Batches(Dataset[Batch]):
             return False
         side = self.images.size
         rows = [0] * (self.per_step // self.group.size)
-        largest = self[Order(0, rows, self.preprocessing.canvas(side, side), 1.0, 1.0)]
-        tensors = (largest.images, largest.tokens, largest.hints)
+        largest = self[Order(0, rows, self.preprocessing.letterbox_size(side, side), 1.0, 1.0)]
+        tensors = (largest.images, largest.tokens, largest.teacher)
         each = sum(tensor.nbytes for tensor in tensors if tensor is not None)
         on_the_way = 2 * (workers + 1) * self.group.local_size
         return 2 * on_the_way * each < shutil.disk_usage(SHARED_MEMORY).free
 
     def __getitem__(self, order: Order) -> Batch:
         samples = [self.augmented(row, order) for row in order.rows]
-        caches = (self.tokens, self.hints)
-        tokens, hints = (cache.assemble(samples) if cache else None for cache in caches)
-        if tokens is not None and self.dropout:
-            # Cached tokens are the same in every epoch, so a head would learn the images by heart.
-            share = self.dropout * min(order.epoch / DROPOUT_EPOCHS, 1)
-            rng = np.random.default_rng((self.seed, order.epoch, order.rows[0], 2))
-            kept = rng.random((len(tokens), 1, 1, tokens.shape[3])) >= share
-            tokens *= torch.from_numpy(kept) / (1 - share)
-        return replace(Batch.of(samples), tokens=tokens, hints=hints)
+        rng = np.random.default_rng((self.seed, order.epoch, order.rows[0], 2))
+        tokens, teacher = (c.warped(samples, order.epoch, rng) if c else None for c in self.caches)
+        return replace(Batch.of(samples), tokens=tokens, teacher=teacher)
 
     def augmented(self, row: int, order: Order) -> Sample:
-        """One image after all augmentations, on the order's canvas."""
+        """One image after all augmentations, letterboxed to the order's size."""
         rng = np.random.default_rng((self.seed, order.epoch, row, 1))
 
         def other() -> Sample:
-            return scaled(
-                self.sample(int(rng.integers(len(self.shapes)))), order.scale, order.scale
-            )
+            return self.sample(int(rng.integers(len(self.shapes))), order.scale)
 
-        sample = scaled(self.sample(row), order.scale, order.scale)
-        context = Context(rng, order.canvas, order.progress, other, order.epoch)
+        sample = self.sample(row, order.scale)
+        context = Context(rng, order.size, order.progress, other, order.epoch)
         for augment in self.augmentations:
             sample = augment(sample, context)
-        return placed(sample, order.canvas)
+        return placed(sample, order.size)
 
-    def sample(self, row: int) -> Sample:
-        """One image at the training size, with the boxes that lie in it."""
+    def sample(self, row: int, share: float) -> Sample:
+        """One image at a `share` of the training size, with the boxes that lie in it."""
         table, pixels = self.images.table, self.images[row]
         rows = table.rows(row)
         scale = np.tile(pixels.shape[1::-1] / table.sizes[row], 2)
@@ -159,13 +144,14 @@ class Batches(Dataset[Batch]):
         keep = (boxes[:, 2:] - boxes[:, :2]).min(1) > 0.01
         labels, ignored = table.label[rows][keep], table.ignored[rows][keep]
         frame = np.array([(0, 0), pixels.shape[1::-1]])
-        return Sample(pixels, boxes[keep], labels, ignored, (Piece(row, frame, frame),))
+        whole = Sample(pixels, boxes[keep], labels, ignored, (Piece(row, frame, frame),))
+        return scaled(whole, share, share)
 
 
 def repeat_factors(table: Table, most: float) -> np.ndarray:
     """(N,) weights: the root of how much rarer an image's rarest class is than the commonest
     (after Gupta et al., "LVIS"), up to `most`."""
-    images_of, weights, taught = table.images_per_class(), np.ones(len(table)), ~table.ignored
-    rarity = images_of.max() / images_of[table.label[taught]]
-    np.maximum.at(weights, table.image[taught], np.sqrt(rarity))
+    images_of, weights, learnt = table.images_per_class(), np.ones(len(table)), ~table.ignored
+    rarity = images_of.max() / images_of[table.label[learnt]]
+    np.maximum.at(weights, table.image[learnt], np.sqrt(rarity))
     return weights.clip(max=most)

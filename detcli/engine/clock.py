@@ -8,21 +8,26 @@ from detcli.engine.schedule import timed_progress, work_until
 
 VALIDATION_SHARE = 0.025  # of a timed run, not counting its last validation
 FINISH_SECONDS, FINISH_PER_IMAGE = 2.5, 0.004  # scoring, the report and leaving Python
-LONG_MINUTES, SPARE_SECONDS = 8, 6  # a long run leaves time to cache its export
 
 
 class Clock:
-    """`started` is the `time.monotonic()` at which the run's seconds read 0."""
+    """`started` is the `time.monotonic()` at which this start of the run began, and `validation`
+    the seconds that one takes. A timed run leaves `spare` seconds unused."""
 
     def __init__(
-        self, config: Config, state: State, steps: int, val_images: int, started: float
+        self,
+        config: Config,
+        state: State,
+        steps: int,
+        started: float,
+        val_images: int,
+        validation: float,
+        spare: float,
     ) -> None:
-        self.config, self.state, self.started = config, state, started
+        self.config, self.state, self.started = config, state, started - state.seconds
         self.minutes, self.steps = config.train.minutes, steps  # steps per epoch
-        self.finish = FINISH_SECONDS + FINISH_PER_IMAGE * val_images
-        self.finish += SPARE_SECONDS * ((self.minutes or 0) >= LONG_MINUTES)
-        self.validation = 0.0  # the seconds that one takes
-        self.validating = 0.0  # the seconds spent on them since `began`
+        self.finish = FINISH_SECONDS + FINISH_PER_IMAGE * val_images + spare
+        self.validation, self.validating = validation, 0.0  # all of them, since `began`
         self.first_progress = state.progress
         self.began = self.ticked = time.monotonic()
 

@@ -1,65 +1,84 @@
-"""Computing a frozen network's features once per image, not once per step.
+"""The cache of frozen features: the hybrid backbone's ViT tokens, or a teacher's feature maps.
 
-An augmented sample says where each part of it came from, so its features are the cached ones,
-moved, scaled and mirrored as its pixels were.
+The network sees each image once. An augmented sample says where each part of it came from, so its
+features are the cached ones, moved, scaled and flipped as its pixels were.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import hashlib
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from detcli.data.augment import Augmentation, Piece, Sample
+from detcli.console import progress
+from detcli.data.augment import Piece, Sample
+from detcli.data.cache import ImageCache
 from detcli.data.store import ArrayStore
 from detcli.inference.preprocess import Preprocessing
 
-# From images (B, H, W, 3) to maps (B, h, w, C) that span them.
-Features = Callable[[Tensor], Tensor]
-
-
-class Map(NamedTuple):
-    """One image's features."""
-
-    values: Tensor  # (h, w, C) float16
-    share: np.ndarray  # (2,) of its width and its height that is image, and not padding
-
-
-def map_of(features: Features, preprocessing: Preprocessing, pixels: np.ndarray) -> Map:
-    """Run a network on an image, as it would be in prediction."""
-    pixels = preprocessing.resized(pixels)
-    padded = torch.from_numpy(preprocessing.stack([pixels]))
-    share = np.divide(pixels.shape[1::-1], padded.shape[2:0:-1])
-    return Map(features(padded)[0].half().cpu().contiguous(), share)
+DROPOUT_EPOCHS = 12  # over which dropout rises: a short run has no time to overfit
 
 
 class FeatureCache:
-    """The `maps` of images in order, on disk in `folder`, as far as they fit in `budget` bytes."""
+    """A map (h, w, C) fp16 per image, on disk in `folder`. Warped maps have the `stride`."""
 
-    def __init__(
-        self, maps: Iterable[Map], stride: int, folder: Path, budget: float = np.inf
-    ) -> None:
-        self.stride = stride  # of the maps that it assembles
-        self.maps, self.shares = ArrayStore(folder), list[np.ndarray]()
-        for values, share in maps:
-            self.maps.append(values.numpy())
-            self.shares.append(share)
-            if self.maps.nbytes > budget:
+    def __init__(self, folder: Path, stride: int, dropout: float = 0.0) -> None:
+        self.maps, self.stride, self.dropout = ArrayStore(folder), stride, dropout
+        self._shares: list[np.ndarray] = []  # of each map's width and height that is not padding
+        self._rows: dict[bytes, int] = {}  # by the digest of the letterboxed image
+
+    def fill(
+        self,
+        network: Callable[[Tensor], Any],
+        preprocessing: Preprocessing,
+        images: ImageCache,
+        mapper: Callable[..., Iterator[Any]] = map,
+        gigabytes: float = math.inf,
+        seconds: float = math.inf,
+    ) -> Self:
+        """Run `network`, from (1, H, W, 3) to (1, h, w, C), on the images within the limits."""
+
+        def compute(row: int) -> tuple[np.ndarray, np.ndarray, bytes]:
+            pixels = preprocessing.resized(images[row])
+            batch = preprocessing.letterbox([pixels])
+            features = network(torch.from_numpy(batch))[0].half().cpu().numpy()
+            return features, np.divide(pixels.shape[1::-1], batch.shape[2:0:-1]), _digest(batch[0])
+
+        rows, until = range(len(images.table)), time.monotonic() + seconds
+        computed = progress(mapper(compute, rows), desc="Computing features", total=len(rows))
+        for features, share, digest in computed:
+            self._rows[digest] = len(self.maps)
+            self._shares.append(share)
+            self.maps.append(features)
+            if self.maps.nbytes > gigabytes * 1e9 or time.monotonic() > until:
                 break
+        return self
 
-    def assemble(self, samples: Sequence[Sample]) -> Tensor:
-        """The maps (B, H / stride, W / stride, C) of samples on one canvas; 0 where unknown."""
+    def lookup(self, images: Tensor) -> Tensor:
+        """The maps (B, h, w, C) of letterboxed images (B, H, W, 3) that it was filled with."""
+        maps = [self.maps[self._rows[_digest(image)]] for image in images.numpy()]
+        return torch.from_numpy(np.stack(maps)).float()
+
+    def warped(self, samples: Sequence[Sample], epoch: int, rng: np.random.Generator) -> Tensor:
+        """The maps (B, H / stride, W / stride, C) of augmented samples; 0 where none is known."""
         rows, columns = (side // self.stride for side in samples[0].pixels.shape[:2])
         batch = torch.zeros(len(samples), rows, columns, self.maps[0].shape[2])
         for total, sample in zip(batch, samples):
             for piece in (piece for piece in sample.pieces if piece.row < len(self.maps)):
-                own, share = torch.from_numpy(self.maps[piece.row]), self.shares[piece.row]
+                own, share = torch.from_numpy(self.maps[piece.row]), self._shares[piece.row]
                 across = self._weights(piece, 0, columns, own.shape[1], share[0])
                 down = self._weights(piece, 1, rows, own.shape[0], share[1])
                 strips = (down @ own.flatten(1).float()).unflatten(1, own.shape[1:])
                 total.baddbmm_(across.expand(rows, -1, -1), strips)
+        if self.dropout:  # cached maps never change, so a head would learn the images by heart
+            rate = self.dropout * min(epoch / DROPOUT_EPOCHS, 1)
+            kept = rng.random((len(batch), 1, 1, batch.shape[3])) >= rate
+            batch *= torch.from_numpy(kept) / (1 - rate)
         return batch
 
     def _weights(self, piece: Piece, axis: int, cells: int, known: int, share: float) -> Tensor:
@@ -71,6 +90,5 @@ class FeatureCache:
         return torch.from_numpy(weights * ((centres >= low) & (centres < high))[:, None]).float()
 
 
-def traceable(augmentations: Sequence[Augmentation]) -> bool:
-    """Whether each says how it moves the pixels."""
-    return all(getattr(step, "traces_pieces", False) for step in augmentations)
+def _digest(image: np.ndarray) -> bytes:
+    return hashlib.sha1(image.data).digest() + str(image.shape).encode()

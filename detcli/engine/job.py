@@ -1,86 +1,134 @@
-"""A training job, from a started model: caches, the loop, and the outputs."""
+"""A training job from top to bottom: plan, model, caches, the loop, and the outputs."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 
-import torch
-
-from detcli.console import log
-from detcli.data.prepare import TrainingData
+from detcli.console import log, plural
+from detcli.data.prepare import TrainingData, load_images, split_data
+from detcli.data.table import Dataset
 from detcli.engine.batches import Batches
-from detcli.engine.checkpoint import TRAINING, read_tensors
-from detcli.engine.context_cache import cache_context, fit_context
-from detcli.engine.device import place
-from detcli.engine.group import Group
+from detcli.engine.clock import Clock
+from detcli.engine.distillation import Teacher
+from detcli.engine.feature_cache import FeatureCache
+from detcli.engine.group import Group, joined
 from detcli.engine.kernels import compile_kernels
 from detcli.engine.learner import Learner
+from detcli.engine.machine import measure_machine
 from detcli.engine.outputs import Run, tensorboard_callback, write_end, write_start
-from detcli.engine.run_folder import RunFolder, State
-from detcli.engine.schedule import time_share
-from detcli.engine.stored import Stored
-from detcli.engine.teacher import cache_hints
+from detcli.engine.plan import Plan, make_plan
+from detcli.engine.request import Request
+from detcli.engine.run_folder import RunFolder, new_folder
+from detcli.engine.start import start_model, start_state
 from detcli.engine.trainer import Callback, Trainer
+from detcli.engine.validation import Validator
+from detcli.errors import UserError
+from detcli.files import locked_output
 from detcli.inference.card import Card
 from detcli.metrics.scores import Metric
+from detcli.models.backbones.hybrid import STRIDE
+from detcli.models.checkpoint import TRAINING, read_tensors
 from detcli.models.detector import Detector
-from detcli.models.memory import memory_explained
+from detcli.models.devices import memory_explained
+from detcli.runtimes.device import one_per_core, pick_device, place
 
 
 @memory_explained()
-def run_training(
-    detector: Detector,
-    card: Card,
-    data: TrainingData,
-    folder: RunFolder,
-    state: State,
-    device: torch.device,
-    group: Group,
-    started: float,
-    callbacks: Sequence[Callback],
-    teacher: Stored | None,
+def run_job(
+    request: Request, dataset: Dataset, started: float, spare: float, callbacks: Sequence[Callback]
 ) -> Run:
-    """Train from `state` to the end, and write the run folder."""
-    config, size = card.config, int(card.config.train.batch)
-    place(detector, device, config.train.precision)
-    if not state.step and group.size == 1:  # several processes would each measure their own
-        fit_context(detector, card, data)
-    learner = Learner(detector, config.train, size, group, data.train.size)
-    data.train.spill(folder.path, time_share(config.train))
-    if state.step:
-        learner.restore(read_tensors(folder.last), read_tensors(folder.last, TRAINING))
-    batches = Batches(data.train, config.data, card.preprocessing, size, config.train.seed, group)
-    group.from_leader(lambda: folder.when_ours(lambda: write_start(folder, card, data, batches)))
-    _announce(card, data, detector, batches, folder)
-    batches.tokens = cache_context(learner.average, card, data, batches.augmentations, folder.path)
-    if teacher is not None:
-        batches.hints = cache_hints(teacher, config, batches, folder.path)
-    if config.train.tensorboard and group.leads:
-        callbacks = [*callbacks, tensorboard_callback(folder)]
-    if config.train.minutes is not None:
-        compile_kernels()  # on a new install, a timed run must not meet this at its very end
-    trainer = Trainer(learner, batches, data.val, card, folder, state, group, started, callbacks)
-    trainer.fit()
-    if state.best_ap is None:  # it was stopped between its last step and its first validation
-        trainer.validate_and_keep_best()
-    results = trainer.best_results
-    if results is None:  # the best weights are from before a resume
-        learner.average.load_state_dict(read_tensors(folder.best))
-        results = trainer.validate()
-    return group.from_leader(lambda: write_end(trainer, results))
+    """Train, and write the run folder. A timed run counts from `started`, a `time.monotonic()`
+    value, and ends `spare` seconds early."""
+    asked, device = request.config, pick_device(request.config.train.device)
+    with joined(device) as group, ExitStack() as stack:
+        teacher = pseudo_labels = None
+        if asked.train.teacher or asked.data.unlabelled:
+            teacher = Teacher(asked, dataset.classes)
+        if teacher and asked.data.unlabelled:
+            pseudo_labels = group.from_leader(partial(teacher.pseudo_labels, dataset))
+        held_out = request.resumed.held_out if request.resumed else None
+        splits = split_data(asked.data, dataset, held_out, pseudo_labels)
+
+        machine = measure_machine(asked, device, group)
+        plan = make_plan(asked, splits.train, splits.val, machine, request.resumed is not None)
+        config = plan.config
+        detector, card = start_model(request, config, splits)
+        data = load_images(config.data, splits, dataset.problems)
+        state = start_state(request, data, group)
+        if config.train.prune is not None and not request.resumed:
+            from detcli.engine.pruning import prune  # torch_pruning is slow to import
+
+            prune(detector, Batches(data.train, card, 4, Group()), config.train.prune)
+        learner = Learner(place(detector, device, plan.precision), config, group)
+
+        folder = _take_folder(request, group, stack)
+        if request.resumed:
+            learner.restore(read_tensors(folder.last), read_tensors(folder.last, TRAINING))
+        _announce(plan, data, detector, group, folder)
+        data.train.spill(folder.path, plan.cache_seconds)
+        tokens, val_tokens = _cache_tokens(plan, learner.ema, card, data, folder)
+        maps = teacher.features(data.train, folder.path, plan.cache_seconds) if teacher else None
+        del teacher  # its memory is the student's now
+        batches = Batches(data.train, card, int(config.train.batch), group, tokens, maps)
+        write = partial(write_start, folder, card, data, batches)
+        group.from_leader(partial(folder.when_ours, write))
+        if config.train.tensorboard and group.leads:
+            callbacks = [*callbacks, tensorboard_callback(folder)]
+
+        validator, cost = Validator(learner.ema, card, data.val, val_tokens, group), 0.0
+        if config.train.minutes is not None:
+            compile_kernels()  # on a new install, a timed run must not meet this at its very end
+            cost = validator.estimate_seconds()
+        clock = Clock(config, state, batches.steps, started, len(data.val.table), cost, spare)
+        trainer = Trainer(plan, learner, batches, validator, card, folder, clock, group, callbacks)
+        results = trainer.fit()
+        return group.from_leader(lambda: write_end(trainer, results))
+
+
+def _take_folder(request: Request, group: Group, stack: ExitStack) -> RunFolder:
+    """The run's folder, which the leader holds locked until `stack` closes."""
+
+    def lock() -> RunFolder:
+        folder = request.folder or RunFolder(new_folder(request.name, request.config.data.path))
+        stack.enter_context(locked_output(folder.path))
+        if not request.resumed:
+            folder.check_free(request.resume, request.overwrite)
+        elif folder.read_state().step != request.state.step:
+            raise UserError(f"Another run wrote into {folder.path} meanwhile. Try again.")
+        return folder
+
+    folder = group.from_leader(lock)
+    if group.leads:
+        if request.overwrite:
+            folder.overwrite()
+        folder.when_ours(request.claim.make)  # before then, a restart would resume the old run
+    return folder
+
+
+def _cache_tokens(
+    plan: Plan, detector: Detector, card: Card, data: TrainingData, folder: RunFolder
+) -> tuple[FeatureCache | None, FeatureCache | None]:
+    """The frozen ViT's tokens of the training and of the validation images."""
+    if not plan.cache_tokens:
+        return None, None
+    train = FeatureCache(folder.path, STRIDE, plan.config.data.token_dropout)
+    train.fill(detector.vit_tokens, card.preprocessing, data.train, one_per_core)
+    if card.preprocessing.tile:  # the plan does not count the tiles of val
+        return train, None
+    val = FeatureCache(folder.path, STRIDE)
+    return train, val.fill(detector.vit_tokens, card.preprocessing, data.val, one_per_core)
 
 
 def _announce(
-    card: Card, data: TrainingData, detector: Detector, batches: Batches, folder: RunFolder
+    plan: Plan, data: TrainingData, detector: Detector, group: Group, folder: RunFolder
 ) -> None:
-    train = card.config.train
-    length = (
-        f"{train.minutes:g} min"
-        if train.minutes
-        else f"{train.epochs} epoch{'s' * (train.epochs != 1)}"
-    )
-    precision = str(detector.precision).removeprefix("torch.")
+    train, table = plan.config.train, data.train.table
+    length = f"{train.minutes:g} min" if train.minutes else plural(int(train.epochs), "epoch")
     log.info(
-        f"Training for {length} on {detector.device} in {precision}: {len(data.train.table):,} "
-        f"images ({len(data.val.table):,} for val), {len(card.classes)} classes, "
-        f"size {data.train.size}, batch {batches.per_step}, into {folder.path}"
+        f"Training for {length} on {detector.device} in {plan.precision}: {len(table):,} images "
+        f"({len(data.val.table):,} for val), {len(table.classes)} classes, size {data.train.size}, "
+        f"batch {int(train.batch) * group.size}, into {folder.path}"
     )
+    for key, value, reason in plan.choices:
+        log.info(f"  {key} = {value}: {reason}")
     Metric().explain(data.val.table)

@@ -1,4 +1,4 @@
-"""One optimisation step, and the state that steps build up: optimiser and averaged weights."""
+"""One optimisation step, and the state that steps build up: optimiser and EMA weights."""
 
 import contextlib
 import copy
@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from detcli.config import TrainConfig
+from detcli.config import Config, TrainConfig
 from detcli.console import log
 from detcli.engine.group import Group
 from detcli.engine.schedule import peak_rate
 from detcli.models.batch import Batch
 from detcli.models.detector import Detector
-from detcli.models.memory import is_out_of_memory
+from detcli.models.devices import is_out_of_memory
 
 MAX_GRADIENT_NORM = 10.0
 BETAS = (0.9, 0.99)  # Adam soon forgets the large gradients of the first steps
@@ -23,24 +23,24 @@ THAW_STEPS = 100  # over which the pretrained layers reach their rate
 
 
 class Learner:
-    """Trains `model`, and keeps `average`, the moving average of its weights that is validated."""
+    """Trains `model`, and keeps `ema`, the exponential moving average (EMA) of its weights."""
 
-    def __init__(
-        self, model: Detector, config: TrainConfig, batch: int, group: Group, size: int = 0
-    ) -> None:
-        self.model, self.group, self.size = model.train(), group, size
-        self.average = copy.deepcopy(model).eval().requires_grad_(False)
+    def __init__(self, model: Detector, settings: Config, group: Group) -> None:
+        config, batch = settings.train, int(settings.train.batch)
+        self.model, self.group, self.size = model.train(), group, int(settings.data.size)
+        self.ema = copy.deepcopy(model).eval().requires_grad_(False)
         self.thaw_step = config.thaw // (batch * group.size)
         self.at_once = batch  # images per forward pass; halved when memory runs out
         self.trained = {n: p for n, p in model.named_parameters() if p.requires_grad}
+        self.pretrained = set(model.pretrained_parameters()) & set(self.trained.values())
         self.optimiser = torch.optim.AdamW(
             self._groups(config, batch * group.size), betas=BETAS, fused=True
         )
         self.scaler = torch.GradScaler(model.device.type, enabled=model.precision == torch.float16)
-        own, averaged = model.state_dict(), self.average.state_dict()
+        own, ema = model.state_dict(), self.ema.state_dict()
         buffers = [name for name, value in model.named_buffers() if value.is_floating_point()]
         moving = [name for name in (*self.trained, *buffers) if name in own]
-        self._moving = [own[name] for name in moving], [averaged[name] for name in moving]
+        self._moving = [own[name] for name in moving], [ema[name] for name in moving]
         if config.compile:
             for part in model.children():
                 part.compile()
@@ -52,7 +52,7 @@ class Learner:
         if self.group.size > 1 and self.network is self.model:
             self._distribute(batch)
         thawed = min((number + 1 - self.thaw_step) / THAW_STEPS, 1)
-        self.model.hold_pretrained(thawed <= 0)
+        self._hold_pretrained(thawed <= 0)
         losses = self._gradients(batch)
         self.scaler.unscale_(self.optimiser)
         norm = nn.utils.clip_grad_norm_(self.trained.values(), MAX_GRADIENT_NORM)
@@ -61,7 +61,7 @@ class Learner:
             for group in self.optimiser.param_groups:
                 group["lr"] = group["peak"] * rate * (max(thawed, 0) if group["pretrained"] else 1)
             self.scaler.step(self.optimiser)
-            # The average spans about the last tenth of the steps so far, and at most 5,000.
+            # The EMA spans about the last tenth of the steps so far, and at most 5,000.
             torch._foreach_lerp_(self._moving[1], self._moving[0], max(9 / (number + 9), 2e-4))
         else:
             self._restore_statistics()
@@ -69,7 +69,7 @@ class Learner:
         return dict(zip(losses, values)) if sound else None
 
     def state(self) -> dict[str, Tensor]:
-        """All that resuming needs, beside the averaged weights."""
+        """All that resuming needs, beside the EMA weights."""
         own = self.model.state_dict()
         frozen = {name for name, _ in self.model.named_parameters()} - self.trained.keys()
         tensors = {f"model.{name}": own[name] for name in own if name not in frozen}
@@ -80,10 +80,10 @@ class Learner:
         numbers = [self.at_once, scaler.get("scale", 2.0**16), scaler.get("_growth_tracker", 0)]
         return {**tensors, "learner": torch.tensor(numbers, dtype=torch.float64)}
 
-    def restore(self, average: dict[str, Tensor], tensors: dict[str, Tensor]) -> None:
+    def restore(self, ema: dict[str, Tensor], tensors: dict[str, Tensor]) -> None:
         """Take up what `state` gave."""
-        self.average.load_state_dict(average)
-        self.model.load_state_dict({n: tensors.get(f"model.{n}", v) for n, v in average.items()})
+        self.ema.load_state_dict(ema)
+        self.model.load_state_dict({n: tensors.get(f"model.{n}", v) for n, v in ema.items()})
         for name, parameter in self.trained.items():
             if (step := tensors.get(f"optimiser.{name}.step")) is not None:
                 # The fused kernel needs each moment in its parameter's own memory layout.
@@ -97,11 +97,10 @@ class Learner:
         self.scaler.load_state_dict(self.scaler.state_dict() | saved)
 
     def _groups(self, config: TrainConfig, images_per_step: int) -> list[dict[str, object]]:
-        peak, slow = peak_rate(config, images_per_step), set(self.model.pretrained_parameters())
+        peak, shares = peak_rate(config, images_per_step), self.model.rate_shares()
         groups: dict[tuple[bool, bool, float], list[nn.Parameter]] = {}
-        shares = self.model.rate_shares()
         for parameter in self.trained.values():
-            kind = (parameter in slow, parameter.ndim > 1, shares.get(parameter, 1))
+            kind = (parameter in self.pretrained, parameter.ndim > 1, shares.get(parameter, 1))
             groups.setdefault(kind, []).append(parameter)
         return [
             {
@@ -113,9 +112,14 @@ class Learner:
             for (pretrained, decays, share), members in groups.items()
         ]
 
+    def _hold_pretrained(self, held: bool) -> None:
+        """While held, the pretrained layers get no gradients, and cost no backward pass."""
+        for parameter in self.pretrained:
+            parameter.requires_grad_(not held)
+
     def _restore_statistics(self) -> None:
         """Undo what a pass may have done to the batch norms."""
-        for buffer, saved in zip(self.model.buffers(), self.average.buffers()):
+        for buffer, saved in zip(self.model.buffers(), self.ema.buffers()):
             buffer.copy_(saved)
 
     def _distribute(self, batch: Batch) -> None:
@@ -127,7 +131,7 @@ class Learner:
             )
             self._restore_statistics()
             self.at_once = int(-self.group.highest(-self.at_once)[0])
-        self.model.hold_pretrained(False)  # all that will ever learn must be known now
+        self._hold_pretrained(False)  # all that will ever learn must be known now
         unused = self.thaw_step > 0 or self.model.spare_parameters
         self.network = DistributedDataParallel(self.model, find_unused_parameters=unused)
 

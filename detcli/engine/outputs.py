@@ -52,20 +52,19 @@ def tensorboard_callback(folder: RunFolder) -> Callback:
 def write_start(folder: RunFolder, card: Card, data: TrainingData, batches: Batches) -> None:
     """The config, the held-out images and a picture of the first batch."""
     write_file(folder.config, dump_config(card.config), own=True)
-    if data.held_out is not None:
+    if card.held_out is not None:
         listing = "".join(f"{file}\n" for file in data.val.table.files)
         write_file(folder.held_out, listing, own=True)
     if folder.batch.exists():
         return
-    order = next(batches.orders(0, 0, lambda step: 0.0))
-    write_sheet(
-        folder.batch, [batches.augmented(row, order) for row in order.rows[:16]], card.classes
-    )
+    order = next(batches.orders(0, lambda step: 0.0))
+    samples = [batches.augmented(row, order) for row in order.rows[:16]]
+    write_sheet(folder.batch, samples, card.classes)
 
 
 def write_end(trainer: Trainer, results: Results) -> Run:
     """The results, the report and the metrics of the best weights."""
-    folder, state, table = trainer.folder, trainer.state, trainer.val.table
+    folder, state, table = trainer.folder, trainer.state, trainer.validator.images.table
     score = Metric().score(table, results)
     if score.max_dets != STANDARD_CAP:
         log.info(score.cap_note)
@@ -82,7 +81,7 @@ def write_end(trainer: Trainer, results: Results) -> Run:
         "standard_ap": score.standard_ap,
         "standard_ap50": score.standard_ap50,
         "epochs": round(state.step / trainer.batches.steps, 2),
-        "seconds": round(time.monotonic() - trainer.started, 2),
+        "seconds": round(time.monotonic() - trainer.clock.started, 2),
         "images_per_second": round(state.step * trainer.batches.per_step / state.loop_seconds, 2),
         "threshold": card.calibration.threshold,
     }

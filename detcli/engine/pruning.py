@@ -15,11 +15,14 @@ import torch_pruning
 from torch import Tensor, nn
 
 from detcli.console import log, progress
+from detcli.engine.batches import Batches
 from detcli.errors import UserError
+from detcli.models.assembled import Assembled
 from detcli.models.batch import Batch
-from detcli.models.detector import Assembled, Detector
+from detcli.models.detector import Detector
 from detcli.models.folding import unfolded
 from detcli.models.summary import count_flops
+from detcli.runtimes.device import place
 
 CHUNK = 8  # channels go in eights, the width of a CPU's vector
 KEEP = 0.25  # of each layer's channels, at least
@@ -27,14 +30,16 @@ ROUND = 0.05  # of the FLOPs, between two estimates
 IMAGES = 32  # behind each estimate
 
 
-def prune(detector: Detector, share: float, batches: Iterator[Batch], size: int) -> None:
-    """Narrow the detector in place, on the CPU. `batches` are training batches without end."""
-    if not isinstance(detector, Assembled) or detector.backbone.context or detector.backbone.patch:
+def prune(detector: Detector, source: Batches, share: float) -> None:
+    """Narrow the detector in place, on the CPU, going by the training batches of `source`."""
+    if not (isinstance(detector, Assembled) and detector.prunable):
         raise UserError(
             "Only a convolutional backbone of detcli's own detectors can be pruned, and this model "
-            "spends its time in a transformer. Let it teach a small one, with train --teacher."
+            "spends its time in a transformer. Distil it into a small one, with train --teacher."
         )
-    side = size + -size % detector.multiple
+    place(detector, torch.device("cpu"), "fp32")
+    batches = source.load(source.orders(0, lambda step: 1.0), workers=0, pin=False)
+    side = source.images.size + -source.images.size % detector.multiple
     example = torch.zeros(1, side, side, 3, dtype=torch.uint8)
     learning = {name for name, value in detector.named_parameters() if value.requires_grad}
     with unfolded(detector.eval().requires_grad_()):
@@ -90,7 +95,7 @@ def _cut(
     graph = torch_pruning.DependencyGraph().build_dependency(traced, example, verbose=False)
     for hook in hooks:
         hook.remove()
-    offers, body = [], set(detector.backbone.body.modules())
+    offers, body = [], set(detector.backbone.modules())
     for group in graph.get_all_groups(root_module_types=[nn.Conv2d]):
         root, layers = group[0].dep.target.module, {item.dep.target.module for item in group}
         weighted = [layer for layer in layers if next(layer.parameters(), None) is not None]
@@ -118,7 +123,7 @@ def _cut(
 
 def _importance(detector: Assembled, batches: Iterator[Batch]) -> dict[nn.Module, Tensor]:
     """Per batch norm of the backbone, (C,): the squared change of the loss without each channel."""
-    norms = _norms(detector.backbone.body)
+    norms = _norms(detector.backbone)
     worth = {norm: torch.zeros_like(norm.weight.detach()) for norm in norms}
     detector.train()
     for batch in batches:
@@ -133,7 +138,7 @@ def _importance(detector: Assembled, batches: Iterator[Batch]) -> dict[nn.Module
 @torch.no_grad()
 def adjust_norms(detector: Assembled, images: Tensor, adjust: Callable[..., None]) -> None:
     """Run `images`, and call `adjust` on each batch norm of the backbone with its inputs."""
-    hooks = [norm.register_forward_pre_hook(adjust) for norm in _norms(detector.backbone.body)]
+    hooks = [norm.register_forward_pre_hook(adjust) for norm in _norms(detector.backbone)]
     detector.features(images)
     for hook in hooks:
         hook.remove()
@@ -157,6 +162,6 @@ def _norms(model: nn.Module) -> list[Any]:
 
 
 def _joined(batches: list[Tensor]) -> Tensor:
-    """One batch (B, H, W, 3) of several, cut to the least canvas."""
+    """One batch (B, H, W, 3) of several, cut to the smallest size."""
     height, width = (min(batch.shape[axis] for batch in batches) for axis in (1, 2))
     return torch.cat([batch[:, :height, :width] for batch in batches])

@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
+from detcli.config import data_name
 from detcli.errors import UserError
-from detcli.files import write_file
+from detcli.files import RUNS, numbered, write_file
 from detcli.inference.card import read_metadata
 
 Record = dict[str, float | None]  # one epoch's row of history.csv
@@ -59,6 +60,25 @@ class RunFolder:
         """Whether this run, and not one that it replaces, has a `last`."""
         return self.last.exists() and not self._replaced
 
+    @property
+    def fine_tune_instead(self) -> str:
+        """The way out where it cannot be resumed."""
+        return f"For a new run from these weights, use --from {self.path}."
+
+    def check_free(self, resume: bool, overwrite: bool) -> None:
+        """Refuse to start here if that would replace a run unasked."""
+        trained = set(self.files) - {self.config, self.batch, self.held_out}
+        if resume and trained:
+            raise UserError(
+                f"{self.path} holds a run, but no {self.last.name} to resume from. "
+                f"{self.fine_tune_instead} To replace it, add --overwrite."
+            )
+        if self.files and not (resume or overwrite):
+            raise UserError(
+                f"{self.path} already holds a run ({self.files[0].name}). Add --resume to go on "
+                "with it or --overwrite to replace it, or choose another --out."
+            )
+
     def overwrite(self) -> None:
         """Mark the run that is here, with what was made from it, to go at the first save."""
         derived = ("model.onnx", "model-int8.onnx", "eval/*.json", "tensorboard/events.out.*")
@@ -96,3 +116,8 @@ class RunFolder:
         for record in history:
             writer.writerow({k: "" if v is None else f"{v:.6g}" for k, v in record.items()})
         write_file(self.history, text.getvalue(), own=True)
+
+
+def new_folder(name: str, data: str) -> Path:
+    """A new folder under `runs/`, named after the config and the data."""
+    return numbered(RUNS / f"{name}-{data_name(data)}")

@@ -8,7 +8,6 @@ from detcli.config import TrainConfig
 WARM_SHARE, WARM_STEPS = 0.04, 500  # the warm-up ends at whichever comes first
 FLAT_UNTIL, FINAL_RATE = 0.5, 0.02
 GROW_AT = (0.3, 0.6)
-CACHE_SHARE = 0.35  # of a timed run
 
 
 def rate_factor(step: int, progress: float) -> float:
@@ -35,17 +34,6 @@ def work_until(start: float, progress: float) -> float:
 def peak_rate(config: TrainConfig, images_per_step: int) -> float:
     """Adam's rate grows with the root of the batch, up to a point where training stays stable."""
     return config.lr * math.sqrt(min(images_per_step, 32) / 4)
-
-
-def automatic_epochs(images: int, on_cpu: bool) -> int:
-    """A small dataset needs many passes, a large one few; a GPU can afford more of both."""
-    most = 30 if on_cpu else 100
-    return max(round(most * min(math.sqrt(1000 / images), 1)), most // 10)
-
-
-def time_share(config: TrainConfig) -> float:
-    """The seconds that filling a cache may take."""
-    return math.inf if config.minutes is None else CACHE_SHARE * 60 * config.minutes
 
 
 def timed_progress(progress: float, spent: float, left: float) -> float:

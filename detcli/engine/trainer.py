@@ -8,25 +8,23 @@ import msgspec
 import torch
 
 from detcli.console import command_line, duration, log, progress
-from detcli.data.cache import ImageCache
 from detcli.engine.batches import Batches
-from detcli.engine.checkpoint import save_checkpoint
 from detcli.engine.clock import Clock
-from detcli.engine.device import automatic_workers, inference_batch
 from detcli.engine.group import Group
-from detcli.engine.interrupts import deferred_signals
 from detcli.engine.learner import Learner
-from detcli.engine.run_folder import Record, RunFolder, State
+from detcli.engine.plan import Plan
+from detcli.engine.run_folder import Record, RunFolder
 from detcli.engine.schedule import peak_rate, rate_factor
-from detcli.engine.validation import detect_all
+from detcli.engine.validation import Validator
 from detcli.errors import RunError
 from detcli.inference.card import Card
-from detcli.inference.predictor import Predictor
+from detcli.interrupts import deferred_signals
 from detcli.metrics.calibration import fit_calibration, outcomes
 from detcli.metrics.results import Results
 from detcli.metrics.scores import Metric
 from detcli.models.batch import Batch
-from detcli.models.memory import to_device
+from detcli.models.checkpoint import read_tensors, save_checkpoint
+from detcli.models.devices import to_device
 
 Callback = Callable[[Record], object]  # gets each epoch's record; returning True ends the run
 MAX_SKIPPED = 20
@@ -36,34 +34,29 @@ MAX_SKIPPED = 20
 class Trainer:
     """Runs a learner over batches until the epochs or the minutes are used up."""
 
+    plan: Plan
     learner: Learner
     batches: Batches
-    val: ImageCache
+    validator: Validator
     card: Card
     folder: RunFolder
-    state: State
+    clock: Clock
     group: Group
-    started: float  # the `time.monotonic()` at which the run's clock read 0
     callbacks: Sequence[Callback] = ()
-    best_results: Results | None = None
 
     def __post_init__(self) -> None:
-        self.config, self.device = self.card.config.train, self.learner.model.device
-        cost = 0.0 if self.config.minutes is None else self._validation_cost()
-        self.clock = Clock(
-            self.card.config, self.state, self.batches.steps, len(self.val.table), self.started
-        )
-        self.clock.validation, self.saved = cost, time.monotonic()
+        self.config, self.state = self.plan.config.train, self.clock.state
+        self.device, self.saved = self.learner.model.device, time.monotonic()
+        self.best_results: Results | None = None
 
-    def fit(self) -> None:
-        """Train to the end. Ctrl-C or SIGTERM saves, and raises `RunError` with the next step."""
-        state, workers = self.state, self.config.workers
-        if workers == "auto":
-            workers = automatic_workers(self.device, self.group.local_size)
-        orders = self.batches.orders(
-            *divmod(state.step, self.batches.steps), self.clock.progress_at
-        )
-        batches = self.batches.load(orders, workers, pin=self.device.type == "cuda")
+    def fit(self) -> Results:
+        """Train to the end, and return the best weights' detections on the validation images.
+
+        Ctrl-C or SIGTERM saves, and raises `RunError` with the command that resumes.
+        """
+        state = self.state
+        orders = self.batches.orders(state.step, self.clock.progress_at)
+        batches = self.batches.load(orders, self.plan.workers, pin=self.device.type == "cuda")
         bar = progress(total=1.0, bar_format="{percentage:3.0f}%|{bar}| {desc}")
         with deferred_signals() as interrupted, bar:
             while state.progress < 1:
@@ -79,11 +72,13 @@ class Trainer:
                     raise RunError(self._way_on() if self.group.leads else "")
                 bar.set_description_str(self._status(), refresh=False)
                 bar.update(state.progress - bar.n)
-
-    def validate(self) -> Results:
-        """The averaged model's detections on the validation images."""
-        self.group.copy_from_leader(list(self.learner.average.buffers()))
-        return detect_all(self._predictor(), self.val, self.group)
+        if state.best_ap is None:  # it was stopped before its first validation
+            self._validate_and_keep_best()
+            self._save_last()
+        if self.best_results is None:  # the best weights are from before a resume
+            self.learner.ema.load_state_dict(read_tensors(self.folder.best))
+            self.best_results = self.validator()
+        return self.best_results
 
     def _step(self, batch: Batch) -> None:
         state = self.state
@@ -106,24 +101,11 @@ class Trainer:
                 f"{self.config.lr:g}), or set train.precision=fp32."
             )
 
-    def _predictor(self) -> Predictor:
-        batch = inference_batch(self.device, self.val.size)
-        return Predictor(self.learner.average, self.card, batch)
-
-    def _validation_cost(self) -> float:
-        """The seconds that a validation will take, going by one batch once it is warmed up."""
-        predictor, images = self._predictor(), len(self.val.table)
-        rows = range(min(predictor.batch, images))
-        for _ in range(2):
-            begun = time.monotonic()
-            predictor.results(self.val, rows)
-        return (time.monotonic() - begun) / len(rows) * images / self.group.size
-
     def _end_epoch(self) -> None:
         state, rate = self.state, rate_factor(self.state.step, self.state.progress)
         record: Record = {"epoch": state.step / self.batches.steps, "ap": None, "ap50": None}
         if self.group.highest(self.clock.may_validate())[0]:
-            record |= self.validate_and_keep_best()
+            record |= self._validate_and_keep_best()
         losses = {f"loss_{name}": total / state.loss_steps for name, total in state.losses.items()}
         record["loss"] = sum(losses.values()) if losses else None
         record |= {**losses, "lr": rate * peak_rate(self.config, self.batches.per_step)}
@@ -143,26 +125,26 @@ class Trainer:
             state.progress = 1.0
         self._save_last()
 
-    def validate_and_keep_best(self) -> Record:
-        """Score and calibrate the averaged weights, and save them if they are the best so far."""
-        state, table = self.state, self.val.table
+    def _validate_and_keep_best(self) -> Record:
+        """Score and calibrate the EMA weights, and save them if they are the best so far."""
+        state, table = self.state, self.validator.images.table
         if not self.group.from_leader(lambda: self.folder.saved):
             self._save_last()  # so that there is never a `best` without a `last` to resume from
-        results = self.validate()
+        results = self.validator()
         score = Metric().score(table, results)
         calibration = fit_calibration(outcomes(table, results))
         self.card = msgspec.structs.replace(self.card, calibration=calibration)
         state.stale += 1
         if state.best_ap is None or (score.ap or 0) > state.best_ap:
             state.best_ap, state.stale, self.best_results = score.ap or 0, 0, results
-            weights = self.learner.average.state_dict()
+            weights = self.learner.ema.state_dict()
             self.group.from_leader(lambda: save_checkpoint(self.folder.best, self.card, weights))
         self.clock.after_validation()
         return {"ap": score.ap, "ap50": score.ap50}
 
     def _save_last(self) -> None:
         def write() -> None:
-            weights = self.learner.average.state_dict()
+            weights = self.learner.ema.state_dict()
             save_checkpoint(self.folder.last, self.card, weights, self.learner.state(), self.state)
             self.folder.take_over()
             self.folder.write_history(self.state.history)
@@ -184,5 +166,6 @@ class Trainer:
         words = ["detcli", "train", config, "--resume", "--out", out]
         if self.group.size > self.group.local_size:
             return "Stopped and saved. To go on, start the same command with --resume."
-        words += ["--devices", str(self.group.size)] * (self.group.size > 1)
+        if self.group.size > 1:
+            words += ["--devices", str(self.group.size)]
         return f"Stopped and saved. To go on: {command_line(*words)}"

@@ -13,8 +13,7 @@ from detcli.files import PathLike
 from detcli.inference.preprocess import Preprocessing
 from detcli.metrics.calibration import Calibration
 
-FORMAT = 3
-RUNS = Path("runs")
+FORMAT = 4
 HUB = "hf:"
 
 
@@ -38,7 +37,7 @@ class HubNetwork(msgspec.Struct, frozen=True):
     std: list[float]
 
 
-class Card(msgspec.Struct, kw_only=True):
+class Card(msgspec.Struct, kw_only=True, frozen=True):
     """All that is needed, beside the weights, to rebuild and run a model."""
 
     format: int = FORMAT
@@ -51,11 +50,6 @@ class Card(msgspec.Struct, kw_only=True):
     held_out: list[str] | None = None  # hashes of the validation images, if training chose them
     hub: HubNetwork | None = None
     pruned: bool = False  # its layers are as wide as their tensors say, not as its config would
-
-    def finding(self, phrases: list[str]) -> "Card":
-        """An open-vocabulary model's card, with these phrases as its classes."""
-        ids = list(range(1, len(phrases) + 1))
-        return msgspec.structs.replace(self, classes=phrases, category_ids=ids)
 
 
 def read_metadata(path: Path) -> dict[str, str]:
@@ -79,7 +73,7 @@ def read_card(path: Path) -> Card:
 
 
 def parse_card(text: str, path: PathLike) -> Card:
-    """A card from its JSON."""
+    """A card from its JSON. Keys that an older format lacks have their defaults."""
     try:
         version = msgspec.json.decode(text, type=dict[str, Any]).get("format")
         if isinstance(version, int) and version > FORMAT:
@@ -87,33 +81,6 @@ def parse_card(text: str, path: PathLike) -> Card:
                 f"{path}: has checkpoint format {version}, and this detcli reads up to {FORMAT}. "
                 "Upgrade detcli."
             )
-        return msgspec.json.decode(text, type=Card)
+        return msgspec.structs.replace(msgspec.json.decode(text, type=Card), format=FORMAT)
     except (msgspec.DecodeError, RecursionError) as error:
         raise UserError(f"{path}: the checkpoint's description is damaged: {error}.") from None
-
-
-def newest_run() -> Path | None:
-    """The run under `runs/` that was saved last."""
-    found = sorted(RUNS.glob("*/last.safetensors"), key=lambda path: path.stat().st_mtime)
-    return found[-1].parent if found else None
-
-
-def is_hub_model(model: PathLike) -> bool:
-    """Whether a name is `hf:OWNER/NAME`, or a folder that transformers saved."""
-    return str(model).startswith(HUB) or Path(model, "config.json").expanduser().is_file()
-
-
-def find_checkpoint(model: PathLike | None) -> Path:
-    """The file for a checkpoint, a run folder or, given None, the newest run under `runs/`."""
-    if (model := model or newest_run()) is None:
-        raise UserError(
-            f"No run under {RUNS}/. Name one with --model, or make one: detcli train yolo_af"
-        )
-    path = Path(model).expanduser()
-    for candidate in (path, path / "best.safetensors", path / "last.safetensors"):
-        if candidate.is_file():
-            return candidate
-    raise UserError(
-        f"{model}: no such checkpoint, or run folder with a best.safetensors. "
-        f"A model of the hub is named {HUB}OWNER/NAME."
-    )

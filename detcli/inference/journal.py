@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -54,24 +53,6 @@ def detect_files(
                 # The line break comes first, to end a line that a crash cut short.
                 stream.write(b"\n" + msgspec.json.encode(entries[file]))
     return [entries[file] for file in stamps if file in entries]
-
-
-def repeats(journal: Path, start: Callable[[], Predictor], floor: float) -> bool:
-    """Whether a model gives the `journal`'s detections again, on a few of its unchanged images.
-
-    That tells a copied checkpoint from another model, which no fingerprint of a file can.
-    """
-    entries = sorted(_read(journal), key=lambda entry: -len(entry.rows))
-    unchanged = (e for e in entries if os.path.isfile(e.file) and stamp(e.file) == e.stamp)
-    if not (sample := list(islice(unchanged, 3))):
-        return False
-    predictor, repeated = start(), []
-    for entry, found in zip(sample, predictor.stream([os.fsdecode(e.file) for e in sample], floor)):
-        old, new = (np.reshape(rows, (-1, 6)) for rows in (entry.rows, _rows(found, predictor)))
-        twins = (np.abs(old[:, None] - new) <= (1, 1, 1, 1, 0.01, 0)).all(2)
-        # Rounding may move a detection across the floor, so only those well above it need a twin.
-        repeated += [*twins.any(1)[old[:, 4] > 2 * floor], *twins.any(0)[new[:, 4] > 2 * floor]]
-    return bool(repeated) and all(repeated)
 
 
 def as_table(entries: Sequence[Entry], classes: list[str]) -> tuple[Table, np.ndarray]:

@@ -15,7 +15,7 @@ from detcli.data.tiles import windows
 from detcli.errors import UserError
 from detcli.inference.card import Card
 from detcli.inference.detections import Detections, Detects, Prediction
-from detcli.inference.sources import Source, expand
+from detcli.inference.inputs import Source, expand
 from detcli.inference.video import Frame, Video
 from detcli.metrics.results import Results
 from detcli.ops.boxes import to_xywh
@@ -142,7 +142,7 @@ class Predictor:
         chunk: list[Views] = []
         for views in images:
             chunk.append(views)
-            # Frames share a canvas, so one batch of them is enough; and they are large.
+            # Frames share a size, so one batch of them is enough; and they are large.
             room = 1 if at_once else self.batch * (1 if views.frame else 4)
             if sum(len(image.pixels) for image in chunk) >= room:
                 yield from self._detect_chunk(chunk, min_score)
@@ -152,17 +152,17 @@ class Predictor:
     def _detect_chunk(
         self, chunk: list[Views], min_score: float
     ) -> Iterator[tuple[Views, Detections]]:
-        """Views that share a canvas share a batch."""
+        """Views of one letterbox size share a batch."""
         preprocessing, flat = self.card.preprocessing, [p for views in chunk for p in views.pixels]
         frames = [frame for views in chunk for frame in views.windows.tolist()]
         sizes = [preprocessing.fitted(x2 - x1, y2 - y1) for x1, y1, x2, y2 in frames]
         groups, found = defaultdict(list), dict[int, Detections]()
         for number, size in enumerate(sizes):
-            groups[preprocessing.canvas(*size)].append(number)
+            groups[preprocessing.letterbox_size(*size)].append(number)
         for group in groups.values():
             for start in range(0, len(group), self.batch):
                 numbers = group[start : start + self.batch]
-                batch = preprocessing.stack(
+                batch = preprocessing.letterbox(
                     [preprocessing.resized(flat[n], sizes[n]) for n in numbers]
                 )
                 for n, own in zip(numbers, self.detector.detect(batch, min_score)):

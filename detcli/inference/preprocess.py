@@ -11,7 +11,7 @@ from detcli.data.images import fitted_size, read_image, resize
 
 
 class Preprocessing(msgspec.Struct, frozen=True):
-    """Resize the longer side to `size`, then pad the right and the bottom to a `multiple`.
+    """A letterbox: resize the longer side to `size`, and pad right and bottom to a `multiple`.
 
     An image's padding depends on that image alone, so batching never changes a result. The
     network takes uint8 RGB and normalises it itself. The last four fields are for hub models.
@@ -51,15 +51,15 @@ class Preprocessing(msgspec.Struct, frozen=True):
         pixels, size = read_image(file)
         return self.resized(pixels), size
 
-    def canvas(self, width: Any, height: Any) -> tuple[Any, Any]:
+    def letterbox_size(self, width: Any, height: Any) -> tuple[Any, Any]:
         """The padded (width, height) of a resized image, or of arrays of them."""
         if self.square:
             width = height = np.maximum(width, height)
         return width + -width % self.multiple, height + -height % self.multiple
 
-    def stack(self, images: list[np.ndarray]) -> np.ndarray:
-        """(B, H, W, 3) uint8 from resized images that share a canvas."""
-        width, height = self.canvas(images[0].shape[1], images[0].shape[0])
+    def letterbox(self, images: list[np.ndarray]) -> np.ndarray:
+        """(B, H, W, 3) uint8 from resized images of one `letterbox_size`."""
+        width, height = self.letterbox_size(images[0].shape[1], images[0].shape[0])
         batch = np.full((len(images), height, width, 3), self.pad, np.uint8)
         for slot, pixels in zip(batch, images):
             slot[: pixels.shape[0], : pixels.shape[1]] = pixels

@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 
 from detcli.config import Positive
+from detcli.data.table import Table
 from detcli.errors import UserError
 from detcli.models.priors import Shapes
 
 Anchors = tuple[tuple[Positive, Positive], ...] | Literal["auto"]
 PER_LEVEL = 3
-COVERS = 0.5  # the IoU, with centres aligned, at which an anchor covers an object
 
 
 def per_level(anchors: Anchors, strides: Sequence[int]) -> Shapes:
@@ -26,6 +26,12 @@ def per_level(anchors: Anchors, strides: Sequence[int]) -> Shapes:
     return tuple(tuple(anchors[level * count :][:count]) for level in range(len(strides)))
 
 
+def box_sizes(table: Table, size: int) -> np.ndarray:
+    """(M, 2) widths and heights of the boxes to learn, with each image's longer side at `size`."""
+    sizes = (table.clipped[:, 2:] - table.clipped[:, :2]) * size
+    return (sizes / table.sizes[table.image].max(1)[:, None])[table.visible & ~table.ignored]
+
+
 def fit_anchors(sizes: np.ndarray, count: int) -> np.ndarray:
     """(count, 2) widths and heights, smallest first, by k-means on the IoU with `sizes` (M, 2)."""
     sizes = np.random.default_rng(0).permutation(sizes)[:20_000].clip(1)
@@ -36,11 +42,6 @@ def fit_anchors(sizes: np.ndarray, count: int) -> np.ndarray:
         for cluster in np.unique(nearest):
             anchors[cluster] = np.median(sizes[nearest == cluster], axis=0)
     return anchors[np.argsort(anchors.prod(1), kind="stable")].round(1)
-
-
-def coverage(sizes: np.ndarray, anchors: np.ndarray) -> float:
-    """The share of the objects that some anchor covers."""
-    return float((shape_iou(sizes, anchors).max(1) >= COVERS).mean())
 
 
 def shape_iou(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:

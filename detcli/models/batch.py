@@ -15,7 +15,7 @@ class Objects(NamedTuple):
     """The G boxes of a batch in one list, sorted by image."""
 
     image: Tensor  # (G,) index in the batch
-    boxes: Tensor  # (G, 4) xyxy pixels of the canvas
+    boxes: Tensor  # (G, 4) xyxy pixels of the input
     labels: Tensor  # (G,)
     counts: list[int]  # boxes per image, known without asking the device
 
@@ -36,7 +36,7 @@ def _at_least_one(total: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Batch:
-    """Images with the objects to learn, and the regions that are not to be taught as background."""
+    """Images with the objects to learn, and the regions that the loss ignores."""
 
     images: Tensor  # (B, H, W, 3) uint8 RGB
     objects: Objects
@@ -45,7 +45,7 @@ class Batch:
     # engine puts one here that makes them act as one large batch.
     normaliser: Callable[[Tensor], Tensor] = _at_least_one
     tokens: Tensor | None = None  # (B, H / 16, W / 16, C) the frozen ViT's, if they are cached
-    hints: Tensor | None = None  # (B, H / 8, W / 8, C) a teacher's features
+    teacher: Tensor | None = None  # (B, H / 8, W / 8, C) the features to distil
 
     @staticmethod
     def of(samples: Sequence[Sample]) -> "Batch":
@@ -79,9 +79,9 @@ class Batch:
     def _changed(
         self, maps: Callable[[Tensor], Tensor], lists: Callable[[Objects], Objects]
     ) -> "Batch":
-        tokens, hints = (None if own is None else maps(own) for own in (self.tokens, self.hints))
+        tokens, teacher = (None if v is None else maps(v) for v in (self.tokens, self.teacher))
         objects, ignored = lists(self.objects), lists(self.ignored)
-        return Batch(maps(self.images), objects, ignored, self.normaliser, tokens, hints)
+        return Batch(maps(self.images), objects, ignored, self.normaliser, tokens, teacher)
 
 
 def _gather(samples: Sequence[Sample], ignored: bool) -> Objects:

@@ -6,14 +6,10 @@ from typing import Any
 import msgspec
 
 from detcli.config import ModelConfig
-from detcli.console import log
-from detcli.data.table import Table
 from detcli.errors import UserError
-from detcli.models import anchors
-from detcli.models.backbones import Backbone
-from detcli.models.context import Context
+from detcli.models.assembled import Assembled
+from detcli.models.backbones import build_backbone
 from detcli.models.dense import DenseDetector
-from detcli.models.detector import Assembled
 from detcli.models.heads.base import DenseHead, Features
 from detcli.models.heads.query import QueryHead
 from detcli.models.heads.roi import RoiHead
@@ -44,38 +40,13 @@ def resolve_model(config: ModelConfig) -> ModelConfig:
     return msgspec.structs.replace(config, neck=neck, head=head, assigner=assigner, loss=loss)
 
 
-def fit_model(config: ModelConfig, table: Table, size: int) -> None:
-    """Adjust a resolved config so that the model can express what the training data holds."""
-    head, levels = config.head, config.neck["levels"]
-    if "bins" in head:  # the coarsest level must reach from the centre to the frame
-        head["bins"] = max(head["bins"], -(-size // (2 * levels[-1])) + 2)
-    for key in head.keys() & {"queries", "proposals"}:
-        head[key] = max(head[key], min(2 * table.most_boxes, 2000))
-    if head.get("anchors") == "auto":
-        keep = table.visible & ~table.ignored
-        sizes = (
-            (table.clipped[:, 2:] - table.clipped[:, :2])
-            * size
-            / table.sizes[table.image].max(1)[:, None]
-        )
-        fitted = anchors.fit_anchors(sizes[keep], anchors.PER_LEVEL * len(levels))
-        head["anchors"] = fitted.tolist()
-        share = anchors.coverage(sizes[keep], fitted)
-        log.info(
-            f"Fitted {len(fitted)} anchors, which cover {share:.1%} of the objects at IoU 0.5."
-        )
-
-
 def build_detector(config: ModelConfig, classes: int, download: bool = False) -> Assembled:
     """A new detector. Only with `download` does it start from pretrained weights."""
     config = resolve_model(config)
     levels = config.neck["levels"]
     # A neck that merges levels gains from the deepest map, even where it is not a level itself.
     deepest = min(levels[-1], 32) if config.neck["type"] == "none" else 32
-    context = None
-    if config.context.name is not None:
-        context = Context(config.context, download and config.backbone.pretrained)
-    backbone = Backbone(config.backbone, levels[0], deepest, download, context)
+    backbone = build_backbone(config, levels[0], deepest, download)
     neck = NECKS.build(config.neck, backbone.channels, backbone.strides)
     head = HEADS.build(config.head, Features(neck.channels, neck.strides, classes))
     for key in ("one_to_one", "refine"):

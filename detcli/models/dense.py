@@ -8,14 +8,15 @@ from torch import Tensor
 
 from detcli.config import ModelConfig
 from detcli.errors import UserError
+from detcli.models.assembled import Assembled
 from detcli.models.assigners.task_aligned import TaskAligned
 from detcli.models.backbones import Backbone
 from detcli.models.batch import Batch
-from detcli.models.detector import Assembled
-from detcli.models.heads.base import DenseHead
+from detcli.models.detector import Candidates
+from detcli.models.devices import autocast
+from detcli.models.heads.base import DenseHead, DenseOutput
 from detcli.models.losses.dense import DenseLoss
 from detcli.models.refiner import Refiner
-from detcli.models.voting import VOTERS, vote
 from detcli.registry import ASSIGNERS
 
 
@@ -42,40 +43,39 @@ class DenseDetector(Assembled):
             raise UserError(f"model.one_to_one: this head can only be trained by {name}.")
         self.criterion = DenseLoss(assigner, config.loss, head.extra)
         self.refiner = Refiner(neck.channels[0], neck.strides[0]) if config.refine else None
-        self.mirror, self.voters = config.mirror, VOTERS * config.vote * (1 + config.mirror)
-        self.sole_head = copy.deepcopy(head) if config.one_to_one else None
-        self.sole_criterion = DenseLoss(TaskAligned(top_k=1), config.loss, head.extra)
+        self.one_to_one_head = copy.deepcopy(head) if config.one_to_one else None
+        self.one_to_one_criterion = DenseLoss(TaskAligned(top_k=1), config.loss, head.extra)
 
     def head_losses(self, maps: list[Tensor], batch: Batch) -> dict[str, Tensor]:
-        with self.mixed_precision(batch.images):
-            output, sole = self.head(maps), None
-            if self.sole_head is not None:
-                sole = self.sole_head([level.detach() for level in maps])
-        losses = self.criterion(output, batch)
+        losses = self.criterion(self._output(self.head, maps), batch)
         if self.refiner is not None:
             losses["refine"] = self.refiner.loss(maps[0], batch.objects)
-        if sole is not None:
-            own = self.sole_criterion(sole, batch)
+        if self.one_to_one_head is not None:
+            output = self._output(self.one_to_one_head, [level.detach() for level in maps])
+            own = self.one_to_one_criterion(output, batch)
             losses["one_to_one"] = torch.stack(list(own.values())).sum()
         return losses
 
-    def scored_boxes(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """With `mirror`, the boxes of each image's mirror image follow its own."""
-        head, context = self.sole_head or self.head, self.backbone.context
-        with self.mixed_precision(images):
-            tokens = None if context is None else context(images)
-            if self.mirror:  # the ViT is most of the cost, so its tokens are only mirrored
-                images = torch.cat([images, images.flip(2)])
-                tokens = None if tokens is None else torch.cat([tokens, tokens.flip(2)])
-            maps = self.neck(self.backbone(images, tokens))
-            output = head(maps)
+    def scored_boxes(self, images: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        head, maps = self.one_to_one_head or self.head, self.features(images, tokens)
+        output = self._output(head, maps)
         scores = head.scores(output)
         boxes = output.coder.decode(output.coder.offsets(output.raw_boxes), output.priors.places)
         if self.refiner is not None:
             boxes = self.refiner.refine_best(maps[0], boxes, scores)
-        if self.mirror:
-            (boxes, mirrored), width = boxes.chunk(2), images.shape[2]
-            x1, y1, x2, y2 = mirrored.unbind(2)
-            boxes = torch.cat([boxes, torch.stack([width - x2, y1, width - x1, y2], 2)], 1)
-            scores = torch.cat(scores.chunk(2), 1)
-        return vote(boxes, scores, self.voters) if self.voters else boxes, scores
+        return boxes, scores
+
+    def candidates(self, images: Tensor, min_score: float) -> list[Candidates]:
+        """Without a refiner, only the boxes that score need to be decoded."""
+        if self.refiner is not None:
+            return super().candidates(images, min_score)
+        head, found = self.one_to_one_head or self.head, []
+        output = self._output(head, self.features(images))
+        for image, scores in enumerate(head.scores(output)):
+            rows, values, labels = self.best_scores(scores, min_score)
+            found.append((output.boxes_at(torch.full_like(rows, image), rows), values, labels))
+        return found
+
+    def _output(self, head: DenseHead, maps: list[Tensor]) -> DenseOutput:
+        with autocast(maps[0].device, self.precision):
+            return head(maps)

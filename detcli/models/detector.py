@@ -1,20 +1,16 @@
 """The one interface that the engine trains and runs."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from detcli.config import ModelConfig, NmsConfig
+from detcli.config import NmsConfig
 from detcli.inference.card import Origin
 from detcli.inference.detections import Detections
-from detcli.models.backbones import Backbone
 from detcli.models.batch import Batch
-from detcli.models.losses.hint import hint_loss
-from detcli.models.memory import is_out_of_memory, memory_explained
+from detcli.models.devices import is_out_of_memory, memory_explained
 from detcli.ops.suppress import suppress
 
 Candidates = tuple[Tensor, Tensor, Tensor]  # one image's xyxy boxes (D, 4), scores and labels (D,)
@@ -24,8 +20,9 @@ class Detector(nn.Module):
     """Subclasses give `loss` and `scored_boxes`."""
 
     origin: Origin | None = None
-    multiple = 32  # of the canvas's sides
-    square = False  # whether the canvas must be
+    multiple = 32  # of its input's sides
+    square = False  # whether its input must be
+    prunable = False
     one_by_one = False  # whether `scored_boxes` takes a single image only
     spare_parameters = False  # whether some get no gradient
 
@@ -38,20 +35,28 @@ class Detector(nn.Module):
         """Named scalar losses, whose sum is minimised."""
         raise NotImplementedError
 
-    def scored_boxes(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """All `xyxy` boxes (B, P, 4) and their scores (B, P, C), for images (B, H, W, 3) uint8."""
+    def scored_boxes(self, images: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """All `xyxy` boxes (B, P, 4) and their scores (B, P, C), for images (B, H, W, 3) uint8.
+
+        `tokens` are their `vit_tokens`, where those are known already.
+        """
         raise NotImplementedError
 
-    def hints(self, images: Tensor) -> Tensor:
-        """A feature map (B, h, w, C) that spans the images, for a student to learn from."""
+    def vit_tokens(self, images: Tensor) -> Tensor | None:
+        """The output (B, h, w, C) of a frozen ViT in its backbone, if it has one."""
+        return None
+
+    def feature_map(self, images: Tensor) -> Tensor:
+        """A map (B, h, w, C) that spans the images, for a student to distil."""
         raise NotImplementedError
 
     def candidates(self, images: Tensor, min_score: float) -> list[Candidates]:
         """Each image's detections before NMS."""
         found = []
-        for boxes, scores in zip(*self.scored_boxes(images)):
-            rows, values, labels = self.best_scores(scores, min_score)
-            found.append((boxes[rows], values, labels))
+        for batch in images.split(1) if self.one_by_one else [images]:
+            for boxes, scores in zip(*self.scored_boxes(batch)):
+                rows, values, labels = self.best_scores(scores, min_score)
+                found.append((boxes[rows], values, labels))
         return found
 
     def pretrained_parameters(self) -> Iterator[nn.Parameter]:
@@ -61,10 +66,6 @@ class Detector(nn.Module):
     def rate_shares(self) -> dict[nn.Parameter, float]:
         """The parameters that learn at only a share of their usual rate."""
         return {}
-
-    def hold_pretrained(self, held: bool) -> None:
-        """While held, the pretrained parameters get no gradients, and cost no backward pass."""
-        raise NotImplementedError
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """`loss`, under the name that DistributedDataParallel calls."""
@@ -98,11 +99,6 @@ class Detector(nn.Module):
         """Where the weights are."""
         return next(self.parameters()).device
 
-    def mixed_precision(self, images: Tensor) -> AbstractContextManager[object]:
-        """The context that the network itself runs in."""
-        mixed = self.precision != torch.float32
-        return torch.autocast(images.device.type, self.precision if mixed else None, mixed)
-
     def best_scores(self, scores: Tensor, min_score: float) -> tuple[Tensor, Tensor, Tensor]:
         """The rows, scores and labels of the entries of `scores` (P, C) that NMS should see."""
         rows, labels = (scores >= min_score).nonzero().unbind(1)
@@ -111,35 +107,3 @@ class Detector(nn.Module):
             best = values.topk(room, sorted=False).indices.sort().values
             rows, values, labels = rows[best], values[best], labels[best]
         return rows, values, labels
-
-
-class Assembled(Detector):
-    """A detector made of a backbone, a neck and a head."""
-
-    def __init__(self, config: ModelConfig, backbone: Backbone, neck: Any, head: nn.Module) -> None:
-        super().__init__(config.nms)
-        self.backbone, self.neck, self.head, self.origin = backbone, neck, head, backbone.origin
-
-    def loss(self, batch: Batch) -> dict[str, Tensor]:
-        with self.mixed_precision(batch.images):
-            maps = self.neck(self.backbone(batch.images, batch.tokens))
-        losses = self.head_losses(maps, batch)
-        return losses if batch.hints is None else losses | {"hint": hint_loss(maps[0], batch.hints)}
-
-    def head_losses(self, maps: list[Tensor], batch: Batch) -> dict[str, Tensor]:
-        """The losses of the head on the neck's levels."""
-        raise NotImplementedError
-
-    def hints(self, images: Tensor) -> Tensor:
-        return self.features(images)[0].permute(0, 2, 3, 1)
-
-    def features(self, images: Tensor) -> list[Tensor]:
-        """The neck's levels, in float32."""
-        with self.mixed_precision(images):
-            return [level.float() for level in self.neck(self.backbone(images))]
-
-    def pretrained_parameters(self) -> Iterator[nn.Parameter]:
-        return self.backbone.body.parameters() if self.origin else iter(())
-
-    def hold_pretrained(self, held: bool) -> None:
-        self.backbone.held = held and self.origin is not None

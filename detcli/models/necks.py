@@ -5,7 +5,6 @@ A neck is built as `Neck(widths, strides, **options)` for the backbone's maps, h
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -38,6 +37,8 @@ class FeaturePyramid(nn.Module):
     """Top-down: each map gets the sum of itself and the coarser ones, then a 3x3 convolution.
     From stride 16 up, each map first goes through so many residual `blocks`."""
 
+    bottom_up = False
+
     def __init__(
         self,
         widths: Sequence[int],
@@ -59,49 +60,29 @@ class FeaturePyramid(nn.Module):
             conv(channels, channels, separable=separable) for _ in widths[1:]
         )
         self.coarser = _Coarser(channels, strides, levels, separable)
-
-    def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        return self.coarser(self.top_down(maps))
-
-    def top_down(self, maps: list[Tensor]) -> list[Tensor]:
-        """The merged maps, finest first."""
-        merged = [
-            own(lateral(level)) for own, lateral, level in zip(self.blocks, self.lateral, maps)
-        ]
-        for index in reversed(range(len(merged) - 1)):
-            above = F.interpolate(merged[index + 1], scale_factor=2.0)
-            merged[index] = self.smooth[index](merged[index] + above)
-        return merged
-
-
-@NECKS.register("pan")
-class PathAggregation(FeaturePyramid):
-    """An FPN, then a bottom-up pass that brings fine detail back to the coarse levels."""
-
-    def __init__(
-        self,
-        widths: Sequence[int],
-        strides: Sequence[int],
-        *,
-        channels: Width = 64,
-        levels: Levels = (8, 16, 32),
-        separable: bool = True,
-        blocks: Depth = 0,
-    ) -> None:
-        super().__init__(
-            widths, strides, channels=channels, levels=levels, separable=separable, blocks=blocks
-        )
-        steps = [stride for _, stride in pairwise(strides) if stride <= levels[-1]]
+        steps = [stride for stride in strides[1:] if self.bottom_up and stride <= levels[-1]]
         self.down = nn.ModuleList(
             conv(channels, channels, 3, 2, separable=separable) for _ in steps
         )
         self.blend = nn.ModuleList(conv(channels, channels, separable=separable) for _ in steps)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        merged = self.top_down(maps)
+        merged = [
+            own(lateral(level)) for own, lateral, level in zip(self.blocks, self.lateral, maps)
+        ]
+        for index in reversed(range(len(merged) - 1)):
+            above = F.interpolate(merged[index + 1], scale_factor=2.0)
+            merged[index] = self.smooth[index](merged[index] + above)
         for index, (down, blend) in enumerate(zip(self.down, self.blend)):
             merged[index + 1] = blend(merged[index + 1] + down(merged[index]))
         return self.coarser(merged)
+
+
+@NECKS.register("pan")
+class PathAggregation(FeaturePyramid):
+    """An FPN, then a bottom-up pass that brings fine detail back to the coarse levels."""
+
+    bottom_up = True
 
 
 class _Residual(nn.Module):

@@ -25,7 +25,7 @@ class Places(NamedTuple):
 
 @dataclass(frozen=True)
 class Priors:
-    """All P priors of one canvas, ordered by level, anchor, row and column."""
+    """All P priors of one input size, ordered by level, anchor, row and column."""
 
     places: Places
     grids: Tensor  # (L * A, 4) per level and anchor: first prior, columns, rows and stride
@@ -40,7 +40,7 @@ class Priors:
     def around(self, centres: Tensor, radius: int) -> tuple[Tensor, Tensor]:
         """The priors within `radius` cells of each centre (G, 2), on every level.
 
-        Returns their indices (G, K), and which of them lie on the canvas. With K fixed, assigning
+        Returns their indices (G, K), and which of them lie on the input. With K fixed, assigning
         costs the same at any image size. The first of each level and anchor is the centre's cell.
         """
         steps = torch.arange(2 * radius + 1, device=centres.device)

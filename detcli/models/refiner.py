@@ -1,4 +1,4 @@
-"""A second look at each box, which moves its sides to where the object ends.
+"""Box refinement: a second stage that moves each side to where the object ends.
 
 A dense head guesses all four sides from one point, so its error grows with the object. This reads
 the finest level along the sides themselves (after Wang et al., "Side-Aware Boundary Localization").
@@ -9,16 +9,22 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from detcli.models.batch import Objects
+from detcli.models.devices import to_device
 from detcli.models.layers import OUTPUT_GAIN, conv
-from detcli.models.memory import to_device
-from detcli.models.voting import best_rows
 
 REFINED = 300  # of an image's boxes, the best first
 GRID, WIDTH = 12, 32  # the points that are read each way, and their channels
 REACH = 0.75  # of the grid from a box's centre, in box sizes
-SAMPLES = 32  # shaken copies of an image's objects, to learn from
+SAMPLES = 32  # jittered copies of an image's objects, to learn from
 NOISE = 0.11  # of their sides, in box sizes
 WEIGHT = 4.0
+
+
+def best_rows(scores: Tensor, most: int) -> Tensor:
+    """(B, K, 1) the rows of each image's `most` best boxes by `scores` (B, P, C), or all P."""
+    best = scores.amax(2)
+    count = (best >= 0).sum(1).max().clamp(1, most)  # a trace would fix one taken from the shape
+    return best.topk(count).indices.unsqueeze(2)  # type: ignore[arg-type]
 
 
 class Refiner(nn.Module):
@@ -68,7 +74,7 @@ class Refiner(nn.Module):
         return boxes.scatter(1, rows, self(level, boxes.gather(1, rows)))
 
     def loss(self, level: Tensor, objects: Objects) -> Tensor:
-        """The error of the sides in box sizes, after refining shaken copies of the objects."""
+        """The error of the sides in box sizes, after refining jittered copies of the objects."""
         counts = torch.tensor(objects.counts)[:, None]
         rows = (counts.cumsum(0) - counts + torch.rand(len(counts), SAMPLES) * counts).long()
         rows, present = (to_device(v, level.device) for v in (rows, counts > 0))

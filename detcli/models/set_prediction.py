@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from detcli.config import ModelConfig
 from detcli.errors import UserError
+from detcli.models.assembled import Assembled
 from detcli.models.backbones import Backbone
 from detcli.models.batch import Batch, Objects
-from detcli.models.detector import Assembled
-from detcli.models.heads.query import Hints, QueryHead
+from detcli.models.heads.query import Denoising, QueryHead
 from detcli.models.losses.dense import outside_regions
 from detcli.models.overlap import centre_distance, iou
 from detcli.registry import ASSIGNERS, BOX_LOSSES, CLASS_LOSSES
@@ -37,9 +37,9 @@ class SetDetector(Assembled):
 
     def head_losses(self, maps: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         objects, size = batch.objects, max(batch.images.shape[1:3])
-        hints, answers = _hints(objects, self.head) if self.head.denoising else (None, None)
-        logits, boxes = self.head([level.float() for level in maps], hints)
-        real = logits.shape[2] - (len(hints.group) if hints else 0)
+        noised, answers = _denoising(objects, self.head) if self.head.denoising else (None, None)
+        logits, boxes = self.head([level.float() for level in maps], noised)
+        real = logits.shape[2] - (len(noised.group) if noised else 0)
         divisor = batch.normaliser(logits.new_tensor(len(objects.boxes))) * len(logits)
         pairs = self.matcher(logits[:, :, :real], boxes[:, :, :real], objects, size)
         losses = self._losses(logits[:, :, :real], boxes[:, :, :real], pairs, batch)
@@ -49,13 +49,13 @@ class SetDetector(Assembled):
             pairs = torch.cat(
                 [layers.repeat_interleave(answers.shape[1])[None], answers.repeat(1, len(layers))]
             )
-            hinted = self._losses(logits[1:, :, real:], boxes[1:, :, real:], pairs, batch)
+            denoised = self._losses(logits[1:, :, real:], boxes[1:, :, real:], pairs, batch)
             divisor = batch.normaliser(logits.new_tensor(answers.shape[1])) * len(logits)
-            losses["denoising"] = torch.stack(list(hinted.values())).sum() / divisor
+            losses["denoising"] = torch.stack(list(denoised.values())).sum() / divisor
         return losses
 
-    def scored_boxes(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        logits, boxes = self.head(self.features(images))
+    def scored_boxes(self, images: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        logits, boxes = self.head([level.float() for level in self.features(images, tokens)])
         return boxes[-1], logits[-1].sigmoid()
 
     def _losses(
@@ -84,11 +84,11 @@ class SetDetector(Assembled):
         }
 
 
-def _hints(objects: Objects, head: QueryHead) -> tuple[Hints, Tensor]:
-    """Denoising queries, and (2, N): the object and the query of each that is to be mended.
+def _denoising(objects: Objects, head: QueryHead) -> tuple[Denoising, Tensor]:
+    """Denoising queries, and (2, N): the object and the query of each that is to be restored.
 
-    Each group has two copies of an image's objects: one shaken a little, to be mended, and one
-    shaken a lot, to be rejected. Spare slots hold a small box of no object.
+    Each group has two copies of an image's objects: one jittered a little, to be restored, and one
+    jittered a lot, to be rejected. Spare slots hold a small box of no object.
     """
     device, images = objects.boxes.device, len(objects.counts)
     slots = max(min(max(objects.counts), head.denoising // 2), 1)
@@ -99,13 +99,13 @@ def _hints(objects: Objects, head: QueryHead) -> tuple[Hints, Tensor]:
     labels = torch.zeros(boxes.shape[:-1], dtype=torch.long, device=device)
     boxes[objects.image[rows], :, :, rank[rows]] = objects.boxes[rows, None, None]
     labels[objects.image[rows], :, :, rank[rows]] = objects.labels[rows, None, None]
-    shake = torch.rand_like(boxes) + torch.arange(2, device=device)[:, None, None]
-    shake *= torch.randint_like(boxes, 2) * 2 - 1
-    boxes = boxes + shake * (boxes[..., 2:] - boxes[..., :2]).repeat(1, 1, 1, 1, 2) * 0.3
+    jitter = torch.rand_like(boxes) + torch.arange(2, device=device)[:, None, None]
+    jitter *= torch.randint_like(boxes, 2) * 2 - 1
+    boxes = boxes + jitter * (boxes[..., 2:] - boxes[..., :2]).repeat(1, 1, 1, 1, 2) * 0.3
     boxes[..., 2:] = boxes[..., 2:].maximum(boxes[..., :2] + 1)
     swapped = torch.rand_like(boxes[..., 0]) < LABEL_NOISE
     labels = torch.where(swapped, torch.randint_like(labels, head.classes), labels)
     group = torch.arange(groups, device=device)
     queries = (group[:, None] * 2 * slots + rank[rows]).flatten()
-    hints = Hints(labels.flatten(1), boxes.flatten(1, 3), group.repeat_interleave(2 * slots))
-    return hints, torch.stack([rows.repeat(groups), queries])
+    noised = Denoising(labels.flatten(1), boxes.flatten(1, 3), group.repeat_interleave(2 * slots))
+    return noised, torch.stack([rows.repeat(groups), queries])

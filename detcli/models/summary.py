@@ -1,7 +1,10 @@
 """What a detector is made of, and what it costs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
+import msgspec
 import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
@@ -10,6 +13,7 @@ from detcli.config import ModelConfig
 from detcli.models.build import build_detector, resolve_model
 from detcli.models.detector import Detector
 from detcli.models.heads.base import DenseHead
+from detcli.models.wrappers import for_inference
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,17 @@ class Summary:
     flops: int
     candidates: dict[int, int]  # by stride
 
+    def parts(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
+        """Each part's name, type and options."""
+        specs = msgspec.to_builtins(self.model)
+        if self.model.context.name is not None:
+            specs["backbone"]["context"] = self.model.context.name
+        specs |= {"one_to_one_head": specs["head"], "refiner": {"type": "sides"}}
+        specs |= {"class loss": specs["loss"]["class"], "box loss": specs["loss"]["box"]}
+        for name in (*self.parameters, "assigner", "class loss", "box loss", "nms"):
+            (_, kind), *options = specs[name].items()
+            yield name, kind, dict(options)
+
 
 def count_flops(detector: Detector, images: Tensor) -> int:
     """The FLOPs from images (B, H, W, 3) to candidates."""
@@ -34,24 +49,25 @@ def count_flops(detector: Detector, images: Tensor) -> int:
 
 def summarise(config: ModelConfig, classes: int, size: int) -> Summary:
     """Build the model without weights, and run one blank image through it."""
+    config = resolve_model(config)
     detector = build_detector(config, classes).eval()
     size += -size % detector.multiple
     images = torch.zeros(1, size, size, 3, dtype=torch.uint8)
     head, per_cell = detector.head, 1
     if isinstance(head, DenseHead):
         per_cell = head.per_cell
-    elif "ratios" in (options := resolve_model(config).head):
-        per_cell = len(options["ratios"])
+    elif "ratios" in config.head:
+        per_cell = len(config.head["ratios"])
     maps = detector.features(images)
     return Summary(
-        model=resolve_model(config),
+        model=config,
         size=size,
         classes=classes,
         parameters={
             n: sum(p.numel() for p in part.parameters()) for n, part in detector.named_children()
         },
         trained=sum(p.numel() for p in detector.parameters() if p.requires_grad),
-        flops=count_flops(detector, images),
+        flops=count_flops(for_inference(detector, config), images),
         candidates={
             s: per_cell * level[0, 0].numel() for s, level in zip(detector.neck.strides, maps)
         },

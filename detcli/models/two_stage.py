@@ -6,9 +6,10 @@ from torchvision.models.detection.image_list import ImageList
 
 from detcli.config import ModelConfig
 from detcli.errors import UserError
+from detcli.models.assembled import Assembled
 from detcli.models.backbones import Backbone
 from detcli.models.batch import Batch
-from detcli.models.detector import Assembled, Candidates
+from detcli.models.detector import Candidates
 from detcli.models.heads.roi import RoiHead
 from detcli.registry import ASSIGNERS
 
@@ -59,9 +60,9 @@ class TwoStageDetector(Assembled):
         # Where crowds cover everything, torchvision averages over no samples.
         return {name: loss.nan_to_num(0) for name, loss in losses.items()}
 
-    def scored_boxes(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def scored_boxes(self, images: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Of one image only, as each has its own number of proposals: a row per box and class."""
-        boxes, scores, _ = self._regions(images)
+        boxes, scores, _ = self._regions(images, tokens)
         alone = scores[..., None] * torch.eye(self.classes, device=scores.device)
         return boxes.reshape(1, -1, 4), alone.reshape(1, -1, self.classes)
 
@@ -73,9 +74,11 @@ class TwoStageDetector(Assembled):
             found.append((own[rows, labels], values, labels))
         return found
 
-    def _regions(self, images: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+    def _regions(
+        self, images: Tensor, tokens: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Boxes (R, C, 4) and scores (R, C) of all images' proposals, and those proposals."""
-        maps, listed = _inputs(images, self.features(images))
+        maps, listed = _inputs(images, self.features(images, tokens))
         proposals, regions = self.head.proposer(listed, maps)[0], self.head.regions
         pooled = regions.box_roi_pool(maps, proposals, listed.image_sizes)
         logits, offsets = regions.box_predictor(regions.box_head(pooled))

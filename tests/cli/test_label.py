@@ -160,12 +160,12 @@ def test_every_edit_stays(cli, command, second):
     assert [moved in boxes for boxes in left.values()] == [True] and len(contents()) == 16
 
 
-def test_a_copied_model_is_the_same_and_another_labels_only_new_images(
+def test_a_copied_model_goes_on_and_another_labels_only_new_images(
     cli, command, second, smoke_run, asked, tmp_path
 ):
     cli(*command)
     copy = shutil.copy(smoke_run.folder / "best.safetensors", "copy.safetensors")
-    assert cli(*command[:3], copy, *command[4:], "--score", 0.6).status == 0 and asked == [12, 3]
+    assert cli(*command[:3], copy, *command[4:], "--score", 0.6).status == 0 and asked == [12, 12]
     first = contents()
     hub_models.save("owlvit", tmp_path)
     other = ("--model", tmp_path, "--text", "mug, star", "--out", "out")

@@ -1,10 +1,11 @@
+import msgspec
 import numpy as np
 import pytest
 
 import detcli
 from detcli.config import DataConfig
 from detcli.data.classes import match_classes, model_to_table, rename_classes
-from detcli.data.prepare import scoring_table, training_data
+from detcli.data.prepare import checked_labels, load_images, scoring_table, split_data
 from detcli.data.read import read_dataset
 from detcli.data.split import hold_out
 from detcli.errors import UserError
@@ -57,11 +58,16 @@ def test_a_bad_image_stops_training_and_scoring_unless_asked(tmp_path, notes, ca
     labelled(tmp_path / "val/b.jpg", CAT)
     cut = labelled(tmp_path / "val/cut.jpg", CAT)
     write(cut, cut.read_bytes()[:900])
-    config = DataConfig(path=str(tmp_path), cache_gb=cache_gb)
+    config = DataConfig(path=str(tmp_path), size=64, cache_gb=cache_gb)
+
+    def training_data(config):
+        dataset = checked_labels(config)
+        return load_images(config, split_data(config, dataset), dataset.problems)
+
     for job in (training_data, lambda config: scoring_table(config, None, None, with_images=True)):
         with pytest.raises(UserError, match=r"cut\.jpg: corrupt"):
             job(config)
-    config.skip_bad_images = True
+    config = msgspec.structs.replace(config, skip_bad_images=True)
     assert training_data(config).val.table.names.tolist() == ["b.jpg"]
     assert any("cut.jpg" in note for note in notes)
 
@@ -94,11 +100,11 @@ def test_a_fixed_camera_still_gets_a_split(tmp_path):
 def test_scoring_reuses_a_recorded_split_after_images_are_added(tmp_path):
     for n in range(10):
         labelled(tmp_path / f"{n}.jpg", CAT)
-    data = training_data(config := DataConfig(path=str(tmp_path)))
+    data = split_data(config := DataConfig(path=str(tmp_path)), checked_labels(config))
     for n in range(10, 20):
         labelled(tmp_path / f"{n}.jpg", CAT)
     table = scoring_table(config, None, data.held_out, with_images=True)
-    assert table.names.tolist() == data.val.table.names.tolist()
+    assert table.names.tolist() == data.val.names.tolist()
     assert len(table) == 2
     for n in range(10):
         labelled(tmp_path / f"{n}.jpg", CAT, size=(200, 100))  # other pictures of the same names

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import onnxruntime
 import pytest
@@ -13,12 +14,12 @@ from PIL import Image
 
 import detcli
 from detcli.config import load_config
-from detcli.engine.checkpoint import read_tensors, save_checkpoint
 from detcli.errors import RunError, UserError
 from detcli.inference.card import Card, read_card
+from detcli.inference.onnx import OnnxDetector
 from detcli.inference.preprocess import Preprocessing
-from detcli.inference.runtime import OnnxDetector
 from detcli.models.build import build_detector, resolve_model
+from detcli.models.checkpoint import read_tensors, save_checkpoint
 from detcli.models.dense import DenseDetector
 from tests.models.parts import FAMILIES, TINY, TINY_CONTEXT, batch_of
 from tests.samples import write
@@ -35,7 +36,7 @@ def random_checkpoint(family, data):
     """Untrained, but with outputs that differ from place to place, and that score."""
     settings = [*TINY, f"data.path={data}", *TINY_CONTEXT * (family == "accurate")]
     config = load_config(family, settings)
-    config.model = resolve_model(config.model)
+    config = msgspec.structs.replace(config, model=resolve_model(config.model))
     torch.manual_seed(0)
     detector = build_detector(config.model, 3)
     for _ in range(30):  # the batch norms learn their statistics
@@ -63,8 +64,8 @@ def test_each_family_exports_for_any_shape(family, tiny_data):
     assert done.compared > 20
     image = np.asarray(Image.open(next(tiny_data.glob("val/*"))).resize((300, 70)))
     ours, theirs = (
-        detcli.load(model, size=224, overrides=EXACT).predict(image, score=0.001)[0]
-        for model in (checkpoint, done.file)
+        detcli.load(model, size=224, runtime=runtime, overrides=EXACT).predict(image, 0.001)[0]
+        for model, runtime in ((checkpoint, "torch"), (done.file, "auto"))
     )
     assert np.allclose(ours.scores[:5], theirs.scores[:5], atol=1e-4)
     assert np.abs(theirs.boxes - ours.boxes[0]).max(1).min() < 0.1
@@ -120,7 +121,7 @@ def test_the_file_tells_nothing_of_its_makers_folders(smoke_run, tiny_data):
 def test_other_kinds_of_nms_survive(smoke_run, nms):
     settings = [f"model.nms={nms}", *EXACT]
     file = detcli.export(smoke_run.folder, out="m.onnx", overrides=settings).file
-    models = detcli.load(smoke_run.folder, overrides=settings), detcli.load(file)
+    models = detcli.load(smoke_run.folder, runtime="torch", overrides=settings), detcli.load(file)
     assert_same(*(model.predict(smoke_run.example, 0.05)[0] for model in models))
 
 
@@ -128,7 +129,10 @@ def test_a_checkpoint_predicts_through_a_cached_export_of_its_present_weights(sm
     shutil.copy(smoke_run.folder / "best.safetensors", "m.safetensors")
 
     def both():
-        models = [detcli.load("m.safetensors", device="cpu", overrides=o) for o in ([], EXACT)]
+        models = [
+            detcli.load("m.safetensors", device="cpu", runtime=r, overrides=EXACT)
+            for r in ("auto", "torch")
+        ]
         assert [isinstance(model.detector, OnnxDetector) for model in models] == [True, False]
         found = [model.predict(smoke_run.example, 0.2)[0] for model in models]
         assert_same(*found)
@@ -142,11 +146,32 @@ def test_a_checkpoint_predicts_through_a_cached_export_of_its_present_weights(sm
     assert "torch" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 
+def test_the_runtime_is_chosen_or_refused(smoke_run, exported, tiny_data, cli):
+    def kind(model, **options):
+        return type(detcli.load(model, device="cpu", **options).detector).__name__
+
+    hybrid, halved = random_checkpoint("accurate", tiny_data), ["train.precision=bf16"]
+    assert kind(hybrid) == "BoxVoting" and kind(hybrid, runtime="onnxruntime") == "OnnxDetector"
+    assert kind(smoke_run.folder, overrides=EXACT) == "OnnxDetector"
+    assert kind(smoke_run.folder, overrides=halved) == "DenseDetector"
+    for model, options, cause in (
+        (exported, {"runtime": "torch"}, "only predicts"),
+        (exported, {"overrides": ["model.mirror=true"]}, "part of an ONNX file"),
+        (smoke_run.folder, {"runtime": "onnxruntime", "overrides": halved}, "no effect"),
+        (smoke_run.folder, {"runtime": "troch"}, "Did you mean 'torch'"),
+    ):
+        with pytest.raises(UserError, match=cause):
+            kind(model, **options)
+    options = ("--model", smoke_run.folder, "--data", tiny_data, "--json", "--set", *EXACT)
+    aps = [cli("eval", *options, "--runtime", name).json["ap"] for name in ("torch", "onnxruntime")]
+    assert aps[0] == pytest.approx(aps[1], abs=0.002)
+
+
 def test_an_export_that_disagrees_is_not_written(smoke_run, monkeypatch, notes):
     honest = DenseDetector.scored_boxes
 
-    def shifted(self, images):
-        boxes, scores = honest(self, images)
+    def shifted(*call):
+        boxes, scores = honest(*call)
         return boxes + float(torch.jit.is_tracing()), scores
 
     monkeypatch.setattr(DenseDetector, "scored_boxes", shifted)

@@ -170,7 +170,9 @@ def test_a_pickle_is_refused_and_not_run():
 def test_a_stored_run_opens_whole(folder):
     expected = json.loads((folder / "expected.json").read_text())
     for name in sorted(file.name for file in folder.glob("*.safetensors")):
-        model = detcli.load(folder / name, device="cpu", overrides=["train.precision=fp32"])
+        model = detcli.load(
+            folder / name, device="cpu", runtime="torch", overrides=["train.precision=fp32"]
+        )
         assert model.classes == expected["classes"]
         (found,) = model.predict(FIXTURE / "data/val/val_001.jpg", score=0)
         assert found.labels[:5] == expected[name]["labels"]

@@ -3,15 +3,15 @@ import torch
 
 import detcli
 from detcli.engine.pruning import adjust_norms, rebase
-from detcli.engine.stored import open_stored
 from detcli.errors import UserError
 from detcli.models.folding import unfolded
 from detcli.models.summary import count_flops
+from detcli.sources import open_model
 from tests.models.parts import TINY, TINY_CONTEXT
 
 
 def flops(run):
-    return count_flops(open_stored(run).detector(), torch.zeros(1, 192, 192, 3, dtype=torch.uint8))
+    return count_flops(open_model(run).detector(), torch.zeros(1, 192, 192, 3, dtype=torch.uint8))
 
 
 def test_a_pruned_run_is_smaller_and_works_like_any_other(smoke_run, tiny_data):
@@ -28,7 +28,7 @@ def test_a_pruned_run_is_smaller_and_works_like_any_other(smoke_run, tiny_data):
 
 
 def test_rebasing_the_batch_norms_changes_no_output(smoke_run):
-    detector = open_stored(smoke_run.folder).detector()
+    detector = open_model(smoke_run.folder).detector()
     images, others = torch.randint(256, (2, 4, 64, 64, 3), dtype=torch.uint8)
     before = detector.features(others)
     with unfolded(detector):

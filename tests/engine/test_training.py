@@ -8,16 +8,14 @@ import torch
 import detcli
 from detcli.config import load_config
 from detcli.data.demo import write_demo_split
-from detcli.data.prepare import training_data
 from detcli.data.read import read_dataset
 from detcli.engine.batches import Batches, repeat_factors
-from detcli.engine.checkpoint import carry_over, read_tensors
 from detcli.engine.group import Group
 from detcli.engine.learner import Learner
 from detcli.engine.schedule import rate_factor, timed_progress
 from detcli.inference.card import Origin
-from detcli.inference.preprocess import Preprocessing
-from tests.models.parts import FAMILIES, TINY, batch_of, detector
+from detcli.models.checkpoint import carry_over, read_tensors
+from tests.models.parts import FAMILIES, TINY, batch_of, detector, learner_config, training_images
 from tests.samples import coco_json, write
 
 
@@ -51,13 +49,12 @@ def test_every_config_overfits_a_few_images(tmp_path, config):
 
 
 def test_batches_hold_each_image_and_one_shape(tiny_data):
-    config = load_config("yolo_af", [f"data.path={tiny_data}", "data.balance=1"]).data
-    images = training_data(config).train
-    batches = Batches(images, config, Preprocessing(256), 2, 0, Group())
-    plan = batches.plan(0)
+    card, images = training_images("yolo_af", tiny_data, "data.balance=1")
+    batches = Batches(images, card, 2, Group())
+    plan = batches.epoch_rows(0)
     assert set(plan.ravel()) == set(range(12))
     assert sum(len({tuple(size) for size in images.table.sizes[rows]}) > 1 for rows in plan) <= 1
-    assert not np.array_equal(plan, batches.plan(1))
+    assert not np.array_equal(plan, batches.epoch_rows(1))
 
 
 def test_rare_classes_are_drawn_more_often(tmp_path):
@@ -158,7 +155,7 @@ def test_fine_tuning_starts_where_the_model_left_off(smoke_run, tiny_data, notes
 def test_a_pretrained_backbone_waits_for_its_thaw():
     model = detector("yolo_af", "model.backbone.pretrained=true")
     model.origin = Origin("some weights", "MIT")
-    learner = Learner(model, load_config(None, ["train.thaw=4"]).train, 2, Group())
+    learner = Learner(model, learner_config(2, "train.thaw=4"), Group())
     weight = [p for p in model.pretrained_parameters() if p.requires_grad][-1]
     for step, moves in enumerate((False, False, True)):
         before = weight.clone()
@@ -167,7 +164,7 @@ def test_a_pretrained_backbone_waits_for_its_thaw():
 
 
 def test_out_of_memory_halves_the_pass_and_keeps_the_batch(monkeypatch):
-    learner, sizes = Learner(detector(), load_config(None).train, 4, Group()), []
+    learner, sizes = Learner(detector(), learner_config(4), Group()), []
     loss = learner.model.loss
 
     def limited(batch):

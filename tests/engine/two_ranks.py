@@ -4,11 +4,10 @@ import sys
 
 import torch
 
-from detcli.config import TrainConfig
 from detcli.engine.group import joined
 from detcli.engine.learner import Learner
 from detcli.inference.card import Origin
-from tests.models.parts import batch_of, detector
+from tests.models.parts import batch_of, detector, learner_config
 
 CONFIGS = ("yolo_af", "retinanet", "yolox")
 
@@ -19,7 +18,7 @@ def gradients(config, group):
     share = 4 // group.size
     model = detector(config)
     model.origin = Origin("some weights", "MIT")  # so that the backbone sits the first step out
-    learner = Learner(model, TrainConfig(thaw=4), share, group)
+    learner = Learner(model, learner_config(share, "train.thaw=4"), group)
     model.eval()  # normalisation layers keep their statistics
     for step in range(2):
         learner.step(whole.part(group.rank * share, (group.rank + 1) * share), step, 0.0)

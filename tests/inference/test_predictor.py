@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,7 +15,7 @@ from detcli.ops.boxes import iou
 
 @pytest.fixture(scope="module")
 def model(smoke_run):
-    return detcli.load(smoke_run.folder, overrides=["train.precision=fp32"])
+    return detcli.load(smoke_run.folder, runtime="torch", overrides=["train.precision=fp32"])
 
 
 def test_paths_arrays_and_pillow_images_agree(model, smoke_run):
@@ -36,7 +39,7 @@ def test_boxes_are_in_pixels_of_the_upright_image(model, smoke_run, tmp_path):
 
 
 def test_the_batch_size_changes_no_detection(smoke_run, tiny_data):
-    model = detcli.load(smoke_run.folder, overrides=["train.precision=fp32"])
+    model = detcli.load(smoke_run.folder, runtime="torch", overrides=["train.precision=fp32"])
     images = ImageCache(read_dataset(tiny_data).splits["train"], 192)
     together = model.results(images)
     model.batch = 1
@@ -68,3 +71,10 @@ def test_an_endless_generator_is_answered_item_by_item(model, smoke_run):
 
     for number, found in zip(range(1, 4), model.stream(camera())):
         assert len(given) == number and found.labels
+
+
+def test_the_predict_job_from_python(smoke_run):
+    done = detcli.predict(smoke_run.example, smoke_run.folder, out="out", runtime="torch")
+    (found,) = done.predictions
+    assert len(json.loads(Path("out/results.json").read_text())) == len(found.labels) > 0
+    assert len(list(done.folder.glob("*.jpg"))) == done.count == 1

@@ -31,6 +31,8 @@ def journey(config, data, folder, precision):
         assert precision == "fp16" or np.isfinite(rows["loss"]).all()  # fp16 first finds its scale
     score = detcli.evaluate(run.folder, metric="coco-fast", overrides=chosen)
     assert abs(score.ap - run.score.ap) < 0.01
-    (found,) = detcli.load(run.folder, overrides=chosen).predict(run.example, score=0)
+    (found,) = detcli.load(run.folder, runtime="torch", overrides=chosen).predict(
+        run.example, score=0
+    )
     assert len(found.boxes) and np.isfinite(found.boxes).all()
     return run

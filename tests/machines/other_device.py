@@ -110,13 +110,13 @@ def compute(operator, args, kwargs):
 
 
 if __name__ == "__main__":
-    import detcli.engine.device
+    import detcli.runtimes.device
     from tests.machines.journey import CONFIGS, HUB_CONFIGS, journey
 
     _setup_privateuseone_for_python_backend("remote")
     DEVICE = torch.device("remote", 0)
     torch.remote.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]
-    detcli.engine.device._named = lambda name, rank: DEVICE
+    detcli.runtimes.device._named = lambda name, rank: DEVICE
     for config in sys.argv[3:] or CONFIGS:
         Remote.has_float64 = config in HUB_CONFIGS  # transformers avoids it on MPS by name
         with Creating(), FromLists():

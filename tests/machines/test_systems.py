@@ -12,11 +12,11 @@ import torch
 
 import detcli
 from detcli.console import command_line
-from detcli.engine import device
-from detcli.engine.checkpoint import read_tensors
 from detcli.errors import RunError, UserError
-from detcli.inference.runtime import OnnxDetector
+from detcli.inference.onnx import OnnxDetector
+from detcli.models.checkpoint import read_tensors
 from detcli.parallel import threads
+from detcli.runtimes import device
 from tests.models.parts import TINY, TINY_CONTEXT, detector
 
 ROOT = Path(__file__).parents[2]
@@ -80,9 +80,8 @@ def test_threads_stay_within_a_cpu_quota(monkeypatch):
 def test_16_bits_follow_the_hardware(monkeypatch, native):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native)
-    picked = [device.pick_precision("auto", torch.device(kind)) for kind in ("cpu", "cuda", "mps")]
-    halves = [torch.bfloat16] * 2 if native else [torch.float32, torch.float16]
-    assert picked == [*halves, torch.float32]
+    picked = [device.native_precision(torch.device(kind)) for kind in ("cpu", "cuda", "mps")]
+    assert picked == (["bf16", "bf16", "fp32"] if native else ["fp32", "fp16", "fp32"])
 
 
 @pytest.fixture

@@ -5,6 +5,12 @@ import torch
 
 from detcli.config import load_config
 from detcli.data.augment import Sample
+from detcli.data.prepare import checked_labels, load_images, split_data
+from detcli.data.table import Problems
+from detcli.engine.machine import Machine
+from detcli.engine.plan import make_plan
+from detcli.inference.card import Card
+from detcli.inference.preprocess import Preprocessing
 from detcli.models.batch import Batch
 from detcli.models.build import build_detector
 
@@ -35,3 +41,22 @@ def hard_batch():
     corners = rng.uniform(0, 40, (500, 2))
     many = np.c_[corners, corners + rng.uniform(1, 24, (500, 2)), rng.integers(3, size=500)]
     return batch_of([], [(61, 61, 63, 63, 1)], many, ignored=[7])
+
+
+def planned(config, data, *overrides, **machine):
+    """The plan for a config on a dataset, and the dataset's splits."""
+    config = load_config(config, [f"data.path={data}", *overrides])
+    splits = split_data(config.data, checked_labels(config.data))
+    return make_plan(config, splits.train, splits.val, Machine(**machine)), splits
+
+
+def training_images(config, data, *overrides):
+    """The card of a run, and its training images."""
+    plan, splits = planned(config, data, *overrides)
+    preprocessing = Preprocessing(plan.config.data.size)
+    card = Card(config=plan.config, classes=[], category_ids=[], preprocessing=preprocessing)
+    return card, load_images(plan.config.data, splits, Problems()).train
+
+
+def learner_config(batch, *overrides):
+    return load_config(None, [f"train.batch={batch}", "data.size=64", *overrides])

@@ -2,16 +2,18 @@ import pytest
 import timm
 import torch
 
-from detcli.config import BackboneConfig, load_config
+from detcli.config import BackboneConfig, ModelConfig, load_config
 from detcli.errors import UserError
-from detcli.models.backbones import Backbone
-from detcli.models.build import build_detector, fit_model, resolve_model
+from detcli.models.backbones import build_backbone
+from detcli.models.build import build_detector
 from detcli.models.summary import summarise
 from tests.models.parts import detector
 
 
 def backbone(name, finest=8, **options):
-    return Backbone(BackboneConfig(name=name, **options), finest, 32, download=False)
+    return build_backbone(
+        ModelConfig(backbone=BackboneConfig(name=name, **options)), finest, 32, False
+    )
 
 
 @pytest.mark.parametrize(
@@ -91,14 +93,6 @@ def test_without_a_network_the_error_names_the_setting(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(UserError, match=r"no network.*model\.backbone\.pretrained=false"):
         build_detector(load_config("yolo_af").model, 1, download=True)
-
-
-def test_bins_reach_across_a_1280_pixel_frame(tiny_data):
-    from detcli.data.read import read_dataset
-
-    config = resolve_model(load_config("yolo_af").model)
-    fit_model(config, read_dataset(tiny_data).splits["train"], 1280)
-    assert (config.head["bins"] - 1) * 32 >= 640 + 16  # the nearest point is half a cell off centre
 
 
 def test_summary_counts():

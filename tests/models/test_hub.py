@@ -6,14 +6,13 @@ import torch
 from PIL import Image
 
 import detcli
-from detcli.config import load_config
-from detcli.data.prepare import training_data
+from detcli.engine.request import make_request
 from detcli.engine.start import start_model
 from detcli.errors import UserError
 from detcli.models.hub.closed import _hidden
 from tests.models import hub_models
 from tests.models.hub_models import CLOSED, OPEN
-from tests.models.parts import batch_of
+from tests.models.parts import batch_of, planned
 
 EXACT = ["train.precision=fp32"]
 
@@ -37,7 +36,7 @@ def assert_same(found, theirs, names, pixels):
 @pytest.mark.parametrize("kind", CLOSED)
 def test_boxes_are_those_of_transformers(kind, tmp_path):
     model, processor = hub_models.save(kind, tmp_path)
-    ours = detcli.load(tmp_path, overrides=EXACT)
+    ours = detcli.load(tmp_path, runtime="torch")
     assert ours.classes == ["star", "dog", "square"] and ours.card.pretrained.licence == "mit"
     for image in (picture(200, 100), picture(90, 120)):
         with torch.no_grad():
@@ -62,7 +61,7 @@ def test_any_size_works_or_is_refused(kind, tmp_path):
 def test_phrases_give_the_boxes_of_transformers(kind, tmp_path):
     model, processor = hub_models.save(kind, tmp_path)
     phrases = ["red mug", "cat"]
-    ours = detcli.load(tmp_path, text=" red  mug,cat, ,cat", overrides=EXACT)
+    ours = detcli.load(tmp_path, text=" red  mug,cat, ,cat", runtime="torch")
     for image in (picture(200, 100), picture(90, 120)):
         inputs = processor(images=image, text=[phrases], return_tensors="pt")
         with torch.no_grad():
@@ -104,7 +103,7 @@ def test_a_fine_tuned_run_opens_without_its_source(kind, tmp_path, tiny_data):
     options = {"data": tiny_data, "size": 128, "epochs": 1, "overrides": ["train.thaw=4", *EXACT]}
     run = detcli.train(source, **options)
     shutil.rmtree(source)
-    again = detcli.evaluate(run.folder, out="again.json", metric="coco-fast", overrides=EXACT)
+    again = detcli.evaluate(run.folder, out="again.json", metric="coco-fast", runtime="torch")
     assert again.ap == pytest.approx(run.score.ap, abs=1e-4)
     assert "triangle" in detcli.load(run.folder).classes
     assert detcli.load(run.folder).card.pretrained.licence == "mit"
@@ -113,8 +112,8 @@ def test_a_fine_tuned_run_opens_without_its_source(kind, tmp_path, tiny_data):
 @pytest.mark.parametrize("kind", CLOSED)
 def test_class_weights_carry_over_by_name(kind, tmp_path, tiny_data):
     old, _ = hub_models.save(kind, tmp_path)
-    config = load_config("detr", {"model.hub": str(tmp_path), "data.path": str(tiny_data)})
-    new, card = start_model(config, training_data(config.data))
+    plan, splits = planned("detr", tiny_data, f"model.hub={tmp_path}")
+    new, card = start_model(make_request(plan.config, {}, None, False, False), plan.config, splits)
     before, checked = old.state_dict(), 0
     for name, value in new.network.state_dict().items():
         if name in before and before[name].shape == value.shape and "class" not in name:

@@ -11,8 +11,7 @@ from torch.utils._pytree import tree_leaves
 from torchvision.ops import box_convert
 from transformers.loss.loss_utils import LOSS_MAPPING
 
-from detcli.models.hub.load import load_hub_detector
-from detcli.models.hub.source import HubSource
+from detcli.sources import open_model
 from tests.models import hub_models
 from tests.models.hub_models import CLOSED, OPEN
 from tests.models.parts import batch_of
@@ -31,9 +30,9 @@ def saved(tmp_path_factory):
 
 
 def opened(folder, precision=torch.float32):
-    source = HubSource(str(folder))
-    card = source.card().finding(["a", "b"]) if source.family.takes_text else source.card()
-    detector = copy.deepcopy(load_hub_detector(source, card))  # as for the EMA weights
+    model = open_model(folder)
+    model = model.finding(["a", "b"]) if model.takes_text else model
+    detector = copy.deepcopy(model.detector())  # as for the EMA weights
     detector.precision = precision
     torch.manual_seed(0)
     for name, parameter in detector.named_parameters():
@@ -76,7 +75,7 @@ def test_boxes_are_float32_and_near_the_exact_ones(saved, kind, half):
     detector.precision = half
     with Operations() as operations:
         boxes, scores = detector.scored_boxes(BATCH.images)
-    assert boxes.dtype == scores.dtype == detector.hints(BATCH.images).dtype == torch.float32
+    assert boxes.dtype == scores.dtype == detector.feature_map(BATCH.images).dtype == torch.float32
     centres = box_convert(boxes / 96, "xyxy", "cxcywh")[..., :2]
     assert (centres == centres.to(half)).float().mean() < 0.2
     operations.assert_only_features_are(half)
@@ -156,7 +155,9 @@ def test_other_errors_of_the_loss_are_raised(saved):
 def test_nothing_is_made_on_the_cpu_for_a_model_elsewhere(saved, kind):
     detector, images = opened(saved[kind]).to("meta"), BATCH.images.to("meta")
     with Operations() as operations:
-        assert all(own.is_meta for own in (*detector.scored_boxes(images), detector.hints(images)))
+        assert all(
+            own.is_meta for own in (*detector.scored_boxes(images), detector.feature_map(images))
+        )
     if kind.startswith("owl"):  # at another size than its own, transformers moves priors over
         with Operations() as operations:
             detector.scored_boxes(images.new_zeros(1, 128, 128, 3))

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torchvision import ops
 
-from detcli.models.anchors import coverage, fit_anchors
+from detcli.models.anchors import fit_anchors, shape_iou
 from detcli.models.assigners.hungarian import Hungarian
 from detcli.models.coders import CellCoder, DeltaCoder, DistanceCoder
 from detcli.models.heads.base import Features
@@ -136,7 +136,7 @@ def test_anchors_find_the_shapes_in_the_data():
     shapes = np.array([[8, 20], [60, 15], [90, 100]])
     sizes = shapes.repeat(200, 0) * np.random.default_rng(0).uniform(0.9, 1.1, (600, 2))
     assert fit_anchors(sizes, 3) == pytest.approx(shapes, rel=0.03)
-    assert (coverage(sizes, shapes), coverage(sizes, shapes[:1])) == pytest.approx((1, 1 / 3))
+    assert (shape_iou(sizes, shapes) >= 0.5).mean(0) == pytest.approx([1 / 3] * 3)
 
 
 def test_the_refiner_learns_to_find_edges():

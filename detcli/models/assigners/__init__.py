@@ -9,13 +9,3 @@ from detcli.models.assigners import (
     simota,
     task_aligned,
 )
-
-__all__ = [
-    "best_anchor",
-    "center_sampling",
-    "gaussian",
-    "hungarian",
-    "max_iou",
-    "simota",
-    "task_aligned",
-]

@@ -11,16 +11,16 @@ from torch.nn import functional as F
 from detcli.config import Count, Weight, Whole, Width
 from detcli.errors import UserError
 from detcli.models.coders import DeltaCoder
+from detcli.models.devices import to_device
 from detcli.models.heads.base import RARE, Features
-from detcli.models.memory import to_device
 from detcli.models.priors import Places, make_priors
 from detcli.registry import HEADS
 
 START_SIZE = 4  # of an encoder feature's box, in strides
 
 
-class Hints(NamedTuple):
-    """D denoising queries per image: noisy copies of the objects, for the decoder to mend."""
+class Denoising(NamedTuple):
+    """D denoising queries per image: noisy copies of the objects, for the decoder to restore."""
 
     labels: Tensor  # (B, D)
     boxes: Tensor  # (B, D, 4) xyxy
@@ -30,7 +30,7 @@ class Hints(NamedTuple):
 @HEADS.register("query")
 class QueryHead(nn.Module):
     """`queries` boxes per image, refined by `layers` of self-attention and deformable attention.
-    Training adds about `denoising` hints, and an L1 loss of weight `l1` to the box loss."""
+    Training adds about `denoising` denoising queries, and an L1 box loss of weight `l1`."""
 
     def __init__(
         self,
@@ -60,11 +60,11 @@ class QueryHead(nn.Module):
         self.scorers = nn.ModuleList(_ClassScores(width, self.classes) for _ in range(layers + 1))
         self.refiners = nn.ModuleList(_mlp(width, width, 4, zero=True) for _ in range(layers + 1))
         if denoising:
-            self.hint_labels = _LabelEmbedding(self.classes, width)
+            self.denoising_labels = _LabelEmbedding(self.classes, width)
 
-    def forward(self, maps: list[Tensor], hints: Hints | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, maps: list[Tensor], noised: Denoising | None = None) -> tuple[Tensor, Tensor]:
         """Logits (L + 1, B, Q + D, C) and `xyxy` boxes (L + 1, B, Q + D, 4), of the encoder's
-        picks and after each layer. Any hints come last."""
+        picks and after each layer. Any denoising queries come last."""
         shapes = tuple(((START_SIZE * stride,) * 2,) for stride in self.strides)
         anchors = make_priors(maps, self.strides, shapes).anchors
         memory = self.encoded(torch.cat([level.flatten(2).transpose(1, 2) for level in maps], 1))
@@ -73,12 +73,12 @@ class QueryHead(nn.Module):
         queries = memory.gather(1, picks[..., None].expand(-1, -1, memory.shape[2]))
         boxes, hidden = _refined(anchors[picks], self.refiners[0](queries)), None
         logits = self.scorers[0](queries)
-        if hints is not None:
-            group = F.pad(hints.group + 1, (picks.shape[1], 0))
-            hidden = (group[:, None] != group) & (group != 0)  # real queries must not see hints
-            queries = torch.cat([queries, self.hint_labels(hints.labels)], 1)
-            boxes = torch.cat([boxes, hints.boxes], 1)
-            logits = F.pad(logits, (0, 0, 0, len(hints.group)))
+        if noised is not None:
+            group = F.pad(noised.group + 1, (picks.shape[1], 0))
+            hidden = (group[:, None] != group) & (group != 0)  # real queries must not see these
+            queries = torch.cat([queries, self.denoising_labels(noised.labels)], 1)
+            boxes = torch.cat([boxes, noised.boxes], 1)
+            logits = F.pad(logits, (0, 0, 0, len(noised.group)))
         height, width = (side * self.strides[0] for side in maps[0].shape[2:])
         spans = torch.stack([torch.as_tensor(n) for n in (width, height, width / 2, height / 2)])
         spans = to_device(spans, boxes.device)
@@ -120,7 +120,7 @@ class _DecoderLayer(nn.Module):
         sizes: list[tuple[int, int]],
         hidden: Tensor | None,
     ) -> Tensor:
-        """`place` (B, Q, 4) is each box's centre and size, on a canvas that spans 0 to 2."""
+        """`place` (B, Q, 4) is each box's centre and size, on an input that spans 0 to 2."""
         keys = queries + position
         heard = self.among_queries(keys, keys, queries, attn_mask=hidden, need_weights=False)[0]
         queries = self.norms[0](queries + heard)

@@ -40,18 +40,18 @@ class HubDetector(Detector):
                 module.precision = precision
 
     def outputs(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Centre-and-size boxes (B, Q, 4) as shares of the canvas, and scores (B, Q, C)."""
+        """Centre-and-size boxes (B, Q, 4) as shares of the input, and scores (B, Q, C)."""
         raise NotImplementedError
 
     def inputs(self, images: Tensor) -> Tensor:
         """(B, 3, H, W) normalised, from (B, H, W, 3) uint8."""
         return images.float().sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
 
-    def scored_boxes(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def scored_boxes(self, images: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:
         boxes, scores = self.outputs(self.inputs(images))
-        return box_convert(boxes, "cxcywh", "xyxy") * canvas_sides(images), scores
+        return box_convert(boxes, "cxcywh", "xyxy") * input_sides(images), scores
 
-    def hints(self, images: Tensor) -> Tensor:
+    def feature_map(self, images: Tensor) -> Tensor:
         """The output of the last convolution that has a cell per 32 pixels, or more."""
         last: list[Tensor] = []
 
@@ -67,7 +67,7 @@ class HubDetector(Detector):
         return last[0].float().permute(0, 2, 3, 1)
 
 
-def canvas_sides(images: Tensor) -> Tensor:
+def input_sides(images: Tensor) -> Tensor:
     """(4,) the width and height of images (B, H, W, 3), twice."""
     return torch.tensor(images.shape[2:0:-1] * 2, device=images.device)
 

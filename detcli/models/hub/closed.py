@@ -15,7 +15,7 @@ from detcli.errors import UserError
 from detcli.inference.card import HubNetwork
 from detcli.models.batch import Batch
 from detcli.models.folding import fold_all
-from detcli.models.hub.base import HubDetector, best_class_only, canvas_sides
+from detcli.models.hub.base import HubDetector, best_class_only, input_sides
 from detcli.models.hub.families import network_class, side_multiple
 
 CLASS_LAYERS = re.compile(r"(class_embed|class_labels_classifier|enc_score_head)(\.\d+)?$")
@@ -53,7 +53,7 @@ class ClosedDetector(HubDetector):
     def blank(cls, description: HubNetwork, config: ModelConfig, classes: int) -> Self:
         """The network for so many classes, without its weights."""
         names = {"id2label": {index: str(index) for index in range(classes)}, "label2id": None}
-        # Untied, each tensor opens as it was saved; without fixed sizes, any canvas will do.
+        # Untied, each tensor opens as it was saved; without fixed sizes, any input size will do.
         free = {"tie_word_embeddings": False, "anchor_image_size": None, "eval_size": None}
         kind, own = network_class(description.config | names | free, config.hub)
         return cls(kind(own).float(), description, config, range(classes))
@@ -74,7 +74,7 @@ class ClosedDetector(HubDetector):
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         objects = batch.objects
-        boxes = box_convert(objects.boxes, "xyxy", "cxcywh") / canvas_sides(batch.images)
+        boxes = box_convert(objects.boxes, "xyxy", "cxcywh") / input_sides(batch.images)
         targets = [
             {"class_labels": labels, "boxes": own}
             for labels, own in zip(
@@ -95,10 +95,6 @@ class ClosedDetector(HubDetector):
             if not CLASS_LAYERS.search(name.rpartition(".")[0])
         }
 
-    def hold_pretrained(self, held: bool) -> None:
-        for parameter in self._backbone_learns:
-            parameter.requires_grad_(not held)
-
     def train(self, mode: bool = True) -> Self:
         """Batch norms keep their statistics: a few images would give far worse ones."""
         super().train(mode)
@@ -114,7 +110,6 @@ class ClosedDetector(HubDetector):
                 norm = nn.BatchNorm2d(len(frozen.weight)).requires_grad_(False)
                 norm.load_state_dict(frozen.state_dict(), strict=False)
                 self.network.set_submodule(name, norm)
-        self._backbone_learns = [p for p in self.pretrained_parameters() if p.requires_grad]
         fixed = getattr(self.network.config, "anchor_image_size", None)
         side = max(fixed or [self.least_side, 2 * self.multiple])
         with torch.enable_grad():

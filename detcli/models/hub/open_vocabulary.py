@@ -41,7 +41,7 @@ class Owl(HubDetector):
         boxes = self.network.box_predictor(patches, grid, resized)
         return boxes, best_class_only(logits.sigmoid())
 
-    def hints(self, images: Tensor) -> Tensor:
+    def feature_map(self, images: Tensor) -> Tensor:
         resized = images.shape[1:3] != self.trained_at
         return self.network.image_embedder(self.inputs(images), resized)[0]
 

@@ -1,5 +1,3 @@
 """Losses: scoring the pairs that an assigner made."""
 
 from detcli.models.losses import boxes, classes
-
-__all__ = ["boxes", "classes"]

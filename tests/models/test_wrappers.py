@@ -2,9 +2,8 @@ import pytest
 import torch
 
 from detcli.config import load_config
-from detcli.engine.start import check_model
-from detcli.models.voting import vote
-from tests.models.parts import TINY, detector
+from detcli.models.wrappers import BoxVoting, FlipTTA, for_inference, vote
+from tests.models.parts import detector
 
 
 def test_a_worked_vote():
@@ -18,7 +17,7 @@ def test_a_worked_vote():
 
 
 def test_a_threshold_moves_no_box():
-    model = detector("yolo_af", "model.refine=true").eval()
+    model = BoxVoting(detector("yolo_af", "model.refine=true").eval(), 200)
     images = torch.randint(256, (1, 64, 96, 3), dtype=torch.uint8).numpy()
     (everything,) = model.detect(images, 0)
     (best,) = model.detect(images, float(everything.scores[5]))
@@ -26,8 +25,8 @@ def test_a_threshold_moves_no_box():
     assert (best.boxes == everything.boxes[: len(best.boxes)]).all()
 
 
-def test_the_mirrored_boxes_are_those_of_the_mirror_image():
-    both, plain = (detector("yolo_af", "model.vote=false", f"model.mirror={on}") for on in (1, 0))
+def test_flip_tta_adds_the_boxes_of_the_flipped_image():
+    both = FlipTTA(plain := detector())
     images = torch.randint(256, (2, 64, 96, 3), dtype=torch.uint8)
     boxes, scores = both.eval().scored_boxes(images)
     (own, own_scores), (other, other_scores) = map(
@@ -38,16 +37,17 @@ def test_the_mirrored_boxes_are_those_of_the_mirror_image():
     assert scores.allclose(torch.cat([own_scores, other_scores], 1), atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("change", "vote_and_mirror"),
-    [
-        ([], (True, True)),
-        (["data.augment.flip=false"], (True, False)),
-        (["model.one_to_one=true", "model.nms.type=none"], (False, False)),
-        (["model.head.type=query", "model.assigner.type=hungarian"], (False, False)),
-    ],
-)
-def test_vote_and_mirror_are_off_where_they_do_not_apply(change, vote_and_mirror):
-    config = load_config("yolo_af", [*TINY, "model.mirror=true", *change])
-    check_model(config)
-    assert (config.model.vote, config.model.mirror) == vote_and_mirror
+@pytest.mark.parametrize("family", ["centernet", "faster_rcnn", "rt_detr"])
+@torch.no_grad()
+def test_the_wrappers_take_any_detector_and_are_absent_when_off(family):
+    plain, off = detector(family).eval(), load_config(family).model
+    assert for_inference(plain, off) is plain
+    wrapped = for_inference(plain, load_config(family, ["model.vote=1", "model.mirror=1"]).model)
+    images = torch.randint(256, (2, 64, 96, 3), dtype=torch.uint8)
+    for own, flipped, both in zip(
+        *(
+            model.candidates(v, 0)
+            for model, v in ((plain, images), (plain, images.flip(2)), (wrapped, images))
+        )
+    ):
+        assert both[1].max() == pytest.approx(max(own[1].max(), flipped[1].max()), rel=1e-4)

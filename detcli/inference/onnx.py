@@ -1,5 +1,6 @@
 """Running an exported ONNX file in onnxruntime."""
 
+import copy
 from pathlib import Path
 from typing import Self
 
@@ -35,23 +36,20 @@ class OnnxDetector:
         if "card" not in metadata:
             raise UserError(f"{name}: an ONNX file, but not one that `detcli export` wrote.")
         self.card: Card = parse_card(metadata["card"], name)
-        self.card.config.train.device = "auto"
         self.has_nms = len(self.session.get_outputs()) > 2
         self.one_by_one = self.session.get_inputs()[0].shape[0] == 1
 
     def using(self, card: Card) -> Self:
-        """Itself with the user's settings, as far as the file lets them change."""
-        own, asked = self.card.config.model.nms, card.config.model.nms
-        if self.has_nms and (asked.type.startswith("soft") or asked.agnostic != own.agnostic):
-            raise UserError(
-                "This file has hard NMS inside. For another kind, export with --no-nms."
-            )
-        if card.config.train.device not in ("auto", "cpu"):
-            raise UserError("detcli runs an ONNX file on the CPU. Leave out --device.")
-        if card.config.train.precision not in ("auto", "fp32"):
-            raise UserError("--set train.precision has no effect on an ONNX file. Leave it out.")
-        self.card = card
-        return self
+        """A copy with the user's settings, as far as the file lets them change."""
+        own, asked = self.card.config.model, card.config.model
+        other_kind = asked.nms.type.startswith("soft") or asked.nms.agnostic != own.nms.agnostic
+        if self.has_nms and other_kind:
+            raise UserError("This file has hard NMS inside. For another, export with --no-nms.")
+        if (asked.vote, asked.mirror) != (own.vote, own.mirror):
+            raise UserError("model.vote and model.mirror are part of an ONNX file. Export again.")
+        changed = copy.copy(self)
+        changed.card = card
+        return changed
 
     def detect(self, images: np.ndarray, min_score: float) -> list[Detections]:
         """Detections with raw scores, in the pixels of `images` (B, H, W, 3) uint8 RGB."""

@@ -40,8 +40,26 @@ def save_checkpoint(
 def read_tensors(path: Path, prefix: str = WEIGHTS) -> dict[str, Tensor]:
     """The tensors under a prefix, named without it."""
     with safe_open(path, "pt") as file:
-        names = [name for name in list(file.keys()) if name.startswith(prefix)]
-        return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+        stored = list(file.keys())
+        return {
+            name.removeprefix(prefix): file.get_tensor(old)
+            for name, old in zip(_migrated(stored), stored)
+            if name.startswith(prefix)
+        }
+
+
+def _migrated(names: list[str]) -> list[str]:
+    """The names of formats 1 to 3 as format 4 has them."""
+    renames = {
+        ".sole_head.": ".one_to_one_head.",
+        ".hint_labels.": ".denoising_labels.",
+        ".pyramid.levels.": ".pyramid.",
+    }
+    if any(".backbone.context." in name for name in names):
+        renames |= {".backbone.": ".backbone.cnn.", ".cnn.context.": ".vit."}
+    for old, new in renames.items():
+        names = [name.replace(old, new) for name in names]
+    return names
 
 
 def blank_detector(card: Card) -> Detector:

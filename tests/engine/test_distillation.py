@@ -8,22 +8,21 @@ import detcli
 from detcli.config import load_config
 from detcli.data.demo import write_demo_split
 from detcli.data.read import read_dataset
-from detcli.engine.stored import open_stored
-from detcli.engine.teacher import taught_images
+from detcli.engine.distillation import Teacher
 from detcli.errors import UserError
-from detcli.models.losses.hint import WEIGHT, hint_loss
+from detcli.models.losses.distillation import WEIGHT, distillation_loss
 from tests.models import hub_models
 
 
-def test_the_hint_is_what_no_linear_map_explains():
+def test_the_distillation_loss_is_what_no_linear_map_explains():
     torch.manual_seed(0)
     student, noise = torch.randn(2, 4, 30, 30), torch.randn(2, 30, 30, 6)
     told = student.permute(0, 2, 3, 1) @ torch.randn(4, 6) + 3
     noise *= (told - 3).std()
     told[:, :5] = noise[:, :5] = 0  # padding, where the teacher has no say
-    assert hint_loss(student, told) < 1e-3
-    assert hint_loss(student, told + noise) == pytest.approx(WEIGHT / 2, rel=0.1)
-    assert hint_loss(student, 0 * told) == 0
+    assert distillation_loss(student, told) < 1e-3
+    assert distillation_loss(student, told + noise) == pytest.approx(WEIGHT / 2, rel=0.1)
+    assert distillation_loss(student, 0 * told) == 0
 
 
 @pytest.fixture
@@ -39,20 +38,22 @@ def test_a_student_learns_its_teachers_features(smoke_run, tiny_data):
     detcli.train(
         "smoke", data=tiny_data, epochs=6, teacher=smoke_run.folder, callbacks=[rows.append]
     )
-    assert 0 < rows[-1]["loss_hint"] < 0.9 * rows[0]["loss_hint"]
+    assert 0 < rows[-1]["loss_distillation"] < 0.9 * rows[0]["loss_distillation"]
 
 
 @pytest.mark.parametrize("kind", [*hub_models.CLOSED, *hub_models.OPEN])
-def test_every_hub_family_gives_hints(kind, tiny_data, tmp_path):
+def test_every_hub_family_can_be_distilled(kind, tiny_data, tmp_path):
     hub_models.save(kind, tmp_path)
     run = detcli.train("smoke", data=tiny_data, epochs=1, size=64, teacher=tmp_path)
-    assert "loss_hint" in (run.folder / "history.csv").read_text()
+    assert "loss_distillation" in (run.folder / "history.csv").read_text()
 
 
 def test_the_teacher_labels_new_images_but_none_of_val(smoke_run, tiny_data, unlabelled):
-    config = load_config("smoke", {"data.unlabelled": str(unlabelled)})
-    table = taught_images(open_stored(smoke_run.folder), config, read_dataset(tiny_data))
-    found = detcli.load(smoke_run.folder).predict(unlabelled / "*.jpg")
+    config = load_config(
+        "smoke", {"data.unlabelled": str(unlabelled), "train.teacher": str(smoke_run.folder)}
+    )
+    table = Teacher(config, []).pseudo_labels(read_dataset(tiny_data))
+    found = detcli.load(smoke_run.folder, runtime="torch").predict(unlabelled / "*.jpg")
     assert table.files.tolist() == [prediction.file for prediction in found] and len(found) == 6
     assert np.allclose(
         table.clipped[~table.crowd], np.concatenate([p.boxes for p in found]), atol=0.02

@@ -9,33 +9,34 @@ import torch
 from detcli.console import log
 from detcli.errors import UserError
 from detcli.models.detector import Detector
-from detcli.models.memory import memory_explained
-from detcli.parallel import MOST_THREADS, Item, Result, in_threads, usable_cores
+from detcli.models.devices import memory_explained
+from detcli.parallel import MOST_THREADS, Item, Result, in_threads, local_rank, usable_cores
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
-def pick_device(name: str, local_rank: int = 0) -> torch.device:
+def pick_device(name: str, rank: int | None = None) -> torch.device:
     """`auto` is CUDA, else Apple's MPS, else the CPU. Each local process takes its own GPU."""
+    rank = local_rank() if rank is None else rank
     if name != "auto":
-        device = _named(name, local_rank)
+        device = _named(name, rank)
         if fault := _fault(device):
             raise UserError(f"The device '{name}' cannot run this build of torch: {fault}")
         return device
     kind = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
-    device = _named(kind, local_rank)
+    device = _named(kind, rank)
     if fault := _fault(device):
         log.warning(f"note: {device} cannot run this build of torch, so the CPU is used: {fault}")
         return torch.device("cpu")
     return device
 
 
-def _named(name: str, local_rank: int) -> torch.device:
+def _named(name: str, rank: int) -> torch.device:
     kind, _, index = (f"cuda:{name}" if name.isdecimal() else name).partition(":")
     if kind == "cpu" or (kind == "mps" and torch.mps.is_available()):
         return torch.device(kind)
-    number = int(index) if index.isdecimal() else local_rank
+    number = int(index) if index.isdecimal() else rank
     if kind == "cuda" and (index.isdecimal() or not index) and number < torch.cuda.device_count():
         return torch.device("cuda", number)
     raise UserError(
@@ -53,30 +54,31 @@ def _fault(device: torch.device) -> str | None:
     return None
 
 
-def pick_precision(name: str, device: torch.device) -> torch.dtype:
-    """`auto` is 16 bits only where the hardware computes in them; emulation is slower than fp32."""
-    if name != "auto":
-        return PRECISIONS[name]
+def native_precision(device: torch.device) -> str:
+    """16 bits only where the hardware computes in them; emulation is slower than fp32."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float16
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
-@memory_explained()
-def place(detector: Detector, device: torch.device, precision: str) -> Detector:
-    """Move a detector to its device, in the memory layout and precision that run fastest there."""
+def prepare(device: torch.device) -> None:
+    """Set this process up for the device."""
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # it knows no CPU quota
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.deterministic = True
-    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # it knows no CPU quota
     if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
         # By default each large tensor is mapped and zeroed afresh, which costs a fifth of a step.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, 32 << 20)
         mallopt(M_TRIM_THRESHOLD, 1 << 30)
-    detector.precision = pick_precision(precision, device)
+
+
+@memory_explained()
+def place(detector: Detector, device: torch.device, precision: str) -> Detector:
+    """Move a detector to its device, in the memory layout that runs fastest."""
+    prepare(device)
+    detector.precision = PRECISIONS[native_precision(device) if precision == "auto" else precision]
     return detector.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -91,20 +93,6 @@ def one_per_core(work: Callable[[Item], Result], items: Sequence[Item]) -> Itera
         yield from in_threads(work, items, before)
     finally:
         torch.set_num_threads(before)
-
-
-def automatic_batch(device: torch.device, images: int) -> int:
-    """A CPU is as fast on 4 images as on more, and then takes more steps. A GPU needs more to be
-    busy, but a small dataset still has to give a fair number of steps."""
-    if device.type == "cpu":
-        return 4 if usable_cores() <= 8 else 8
-    return 16 if images < 2000 or device.type == "mps" else 32 if images < 20_000 else 64
-
-
-def automatic_workers(device: torch.device, local_processes: int) -> int:
-    """On a CPU, loader processes would take cores from the model; a GPU needs them to be fed."""
-    cores = usable_cores() // local_processes
-    return min(cores // 8, 2) if device.type == "cpu" else min(cores - 1, 12) if cores > 1 else 0
 
 
 def inference_batch(device: torch.device, size: int) -> int:

@@ -1,4 +1,4 @@
-"""Distillation from features: the student's map should tell what the teacher's does."""
+"""Feature distillation: a linear projection of the student's map should match the teacher's."""
 
 import torch
 from torch import Tensor
@@ -9,11 +9,11 @@ WEIGHT = 20.0
 RIDGE = 1e-3
 
 
-def hint_loss(student: Tensor, teacher: Tensor) -> Tensor:
-    """The share of the teacher's variance that the best linear map of the student leaves open.
+def distillation_loss(student: Tensor, teacher: Tensor) -> Tensor:
+    """The share of the teacher's variance that a ridge regression on the student leaves open.
 
-    `student` is (B, C, h, w), and `teacher` (B, H, W, D) with zeros where it is not known. The map
-    is solved for in each step, so the widths may differ and nothing has to be learnt or saved.
+    `student` is (B, C, h, w), and `teacher` (B, H, W, D) with zeros where it is not known. The
+    projection is solved for in each step, so the widths may differ and it has no weights to save.
     """
     wanted = F.interpolate(teacher.permute(0, 3, 1, 2), student.shape[2:], mode="nearest-exact")
     ours, theirs = (maps.permute(0, 2, 3, 1).flatten(0, 2) for maps in (student.float(), wanted))

@@ -1,4 +1,4 @@
-"""Moving tensors to a device, and running out of its memory."""
+"""Computing on a device: copies, mixed precision, and running out of memory."""
 
 import re
 from collections.abc import Iterator
@@ -18,6 +18,12 @@ _NO_MEMORY = re.compile(
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy without waiting where that is safe: MPS would read the source after it is freed."""
     return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
+    """The context in which a network runs at a precision."""
+    mixed = precision != torch.float32
+    return torch.autocast(device.type, precision if mixed else None, mixed)
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
