@@ -1,12 +1,13 @@
 """Bringing labels into the one box convention: pixels of the upright image as it lies on disk."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
 from detcli.console import progress
 from detcli.data.formats.builder import Labels
-from detcli.data.images import TURNS, Header, ImageError, read_header
+from detcli.data.images import TURNS, ImageError, read_header
 from detcli.data.table import Problems, Table
 from detcli.errors import UserError
 from detcli.parallel import in_processes
@@ -18,6 +19,7 @@ def to_pixels(labels: Labels, problems: Problems) -> Table:
     """Read each image's header and fit the boxes to it. An unreadable image's file becomes ""."""
     table = labels.table
     stored, xywh, area = table.sizes, table.xywh.copy(), table.area.copy()
+    regions = table.region_xywh.copy()
     if not (sane := (np.abs(xywh) < 1e12).all(1)).all():
         row = table.image[np.argmin(sane)]
         raise UserError(f"{table.sources[row]}: a box of '{table.names[row]}' is not finite.")
@@ -30,11 +32,14 @@ def to_pixels(labels: Labels, problems: Problems) -> Table:
     files, sizes = table.files, table.sizes
     if labels.normalised:
         xywh *= np.tile(sizes[table.image], 2)
+        regions *= np.tile(sizes[table.region_image], 2)
     for row in np.flatnonzero((stored > 0).all(1) & (stored != sizes).any(1)).tolist():
         rows, size = table.rows(row), stored[row]
+        ignored = regions[slice(*np.searchsorted(table.region_image, (row, row + 1)))]
         found = "the labels say {}x{}, the image is {}x{}".format(*size, *sizes[row])
         if orientations[row] >= 5 and not _same_shape(size, sizes[row]):
             _turn(xywh[rows], size, orientations[row])
+            _turn(ignored, size, orientations[row])
             size = size[::-1]
             problems.add(
                 "rotated labels", files[row], "made on the unrotated photo; turned with it"
@@ -50,18 +55,21 @@ def to_pixels(labels: Labels, problems: Problems) -> Table:
         ):
             scale = sizes[row] / size
             xywh[rows] *= np.tile(scale, 2)
+            ignored *= np.tile(scale, 2)
             area[rows] *= scale.prod()
             problems.add("resized images", files[row], f"{found}; boxes scaled with it")
         else:
             problems.add("wrong stored size", files[row], f"{found}; boxes left as they are")
     area = np.where(np.isnan(area), xywh[:, 2] * xywh[:, 3], area)
-    return replace(table, xywh=xywh, area=area)
+    return replace(table, xywh=xywh, area=area, region_xywh=regions)
 
 
 def _with_headers(table: Table, problems: Problems) -> tuple[Table, np.ndarray]:
     """The table with what its files say, and their orientations (N,). Without a readable file,
     an image keeps its stored size."""
-    files, found = table.files.copy(), np.zeros((len(table), len(Header._fields)), np.int64)
+    fields = ("width", "height", "orientation", "mark", "sealed")
+    values = attrgetter(*fields)
+    files, found = table.files.copy(), np.zeros((len(table), len(fields)), np.int64)
     found[:, :2] = table.sizes
     rows = np.flatnonzero(files != "")
     for name, source in zip(table.names[files == ""], table.sources[files == ""]):
@@ -74,9 +82,10 @@ def _with_headers(table: Table, problems: Problems) -> tuple[Table, np.ndarray]:
             problems.add(CORRUPT, files[row], header.cause)
             files[row] = ""
         else:
-            found[row] = header
-    sizes, (orientations, marks, sealed) = found[:, :2].copy(), found[:, 2:].T
-    return replace(table, files=files, sizes=sizes, marks=marks, sealed=sealed > 0), orientations
+            found[row] = values(header)
+    columns = dict(zip(fields, found.T))
+    table = replace(table, files=files, sizes=found[:, :2].copy(), marks=columns["mark"])
+    return replace(table, sealed=columns["sealed"] > 0), columns["orientation"]
 
 
 def _same_shape(a: np.ndarray, b: np.ndarray) -> bool:

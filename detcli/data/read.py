@@ -12,6 +12,7 @@ from detcli.data.formats.builder import Labels
 from detcli.data.pixels import to_pixels
 from detcli.data.table import SPLITS, Dataset, Problems, join_tables
 from detcli.data.tree import Tree, suffix_of
+from detcli.data.unlabelled import drop_unlabelled
 from detcli.errors import UserError
 from detcli.files import PathLike
 from detcli.parallel import without_collection
@@ -33,8 +34,9 @@ def read_dataset(
         raise UserError(f"{images}: no such folder of images.")
     tree = Tree(root, None if images is None else locate(images))
     problems = Problems()
-    reader, files = _recognise(tree, problems)
-    parts: list[Labels] = [part for part in reader.read(tree, files, problems) if len(part.table)]
+    tree, reader, files = _recognise(tree, problems)
+    parts = [drop_unlabelled(part, problems) for part in reader.read(tree, files, problems)]
+    parts = [part for part in parts if len(part.table)]
     if not any(len(part.table.label) for part in parts):
         raise UserError(f"{path}: no labels found. Its {reader.NAME} files hold no boxes.")
     classes = list(dict.fromkeys(name for part in _in_order(parts) for name in part.table.classes))
@@ -60,9 +62,14 @@ def locate(path: PathLike) -> Path:
     return found.resolve() if found.is_dir() else found.parent.resolve() / found.name
 
 
-def _recognise(tree: Tree, problems: Problems) -> tuple[ModuleType, list[str]]:
+def _recognise(tree: Tree, problems: Problems) -> tuple[Tree, ModuleType, list[str]]:
     if described := yolo_layout.descriptions(tree):
-        return yolo, described
+        # Other text formats often come with a `data.yaml` too, and then there are no YOLO rows.
+        if not yolo_layout.has_rows(folder := tree.widened()):
+            for reader in READERS[: READERS.index(yolo)]:
+                if (files := reader.find(folder)) and suffix_of(files[0]) == ".txt":
+                    return folder, reader, files
+        return tree, yolo, described
     found = [(reader, files) for reader in READERS if (files := reader.find(tree))]
     if not found:
         endings = Counter(map(suffix_of, tree.all_files())).most_common(4)
@@ -72,10 +79,10 @@ def _recognise(tree: Tree, problems: Problems) -> tuple[ModuleType, list[str]]:
             f"of: {', '.join(reader.NAME for reader in READERS)}, with text in UTF-8."
         )
     for reader, files in found[1:]:
-        if not files[0].endswith("/classes.txt"):  # VOC folders have one too
+        if reader is not yolo or yolo_layout.has_rows(tree):  # others have a classes.txt too
             message = f"looks like {reader.NAME}, but the {found[0][0].NAME} labels were read"
             problems.add("labels in a second format", files[0], message)
-    return found[0]
+    return tree, *found[0]
 
 
 def _in_order(parts: list[Labels]) -> list[Labels]:
@@ -112,7 +119,7 @@ def _settle_claims(tree: Tree, parts: list[Labels]) -> None:
     if len(counts) == counts.total():
         return
     claims = defaultdict(list)
-    for split, table, _ in parts:
+    for split, table, *_ in parts:
         for row, (file, name, source) in enumerate(zip(table.files, table.names, table.sources)):
             if counts[file] > 1:
                 fit = tree.fit(file, name, source, split)[:2]

@@ -38,6 +38,9 @@ class Table:
     # What opening the files showed, so that no check has to open them again. Zeros until then.
     marks: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # equal for copies
     sealed: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # known to be whole
+    # K regions in which every class is ignored, sorted by image. They are no boxes of any class.
+    region_image: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # (K,)
+    region_xywh: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))  # (K, 4)
 
     def __post_init__(self) -> None:
         for name in ("marks", "sealed"):
@@ -97,10 +100,51 @@ class Table:
         return replace(self, **{name: getattr(self, name)[keep] for name in BOX_COLUMNS})
 
     def select_images(self, keep: np.ndarray) -> "Table":
-        """The images that the (N,) mask `keep` picks, with their boxes."""
-        table = self.select_boxes(keep[self.image])
-        columns = {name: getattr(self, name)[keep] for name in IMAGE_COLUMNS}
-        return replace(table, image=(np.cumsum(keep) - 1)[table.image], **columns)
+        """The images that the (N,) mask `keep` picks, with their boxes and regions."""
+        table, rows = self.select_boxes(keep[self.image]), np.cumsum(keep) - 1
+        regions = keep[self.region_image]
+        return replace(
+            table,
+            image=rows[table.image],
+            region_image=rows[self.region_image[regions]],
+            region_xywh=self.region_xywh[regions],
+            **{name: getattr(self, name)[keep] for name in IMAGE_COLUMNS},
+        )
+
+    def regions_of(self, image: int) -> np.ndarray:
+        """(k, 4) `xyxy` ignored regions of one image, clipped to it."""
+        start, stop = np.searchsorted(self.region_image, (image, image + 1))
+        return clip_boxes(to_xyxy(self.region_xywh[start:stop]), self.sizes[[image]])
+
+    def regions_as_crowds(
+        self, image: np.ndarray | None = None, label: np.ndarray | None = None
+    ) -> "Table":
+        """The table with each ignored region as one crowd box per class, as COCO would say it.
+
+        Given the `image` and `label` (D,) of some detections, a region is repeated only for the
+        classes that were detected in its image, which scores the same.
+        """
+        if not len(self.region_image):
+            return self
+        classes = len(self.classes)
+        if image is None or label is None:
+            pairs = (np.unique(self.region_image)[:, None] * classes + np.arange(classes)).ravel()
+        else:
+            pairs = np.unique(image * classes + label)
+        starts, stops = (np.searchsorted(pairs, (self.region_image + n) * classes) for n in (0, 1))
+        owners, labels = np.divmod(
+            np.concatenate([pairs[a:b] for a, b in zip(starts, stops)]), classes
+        )
+        xywh, crowd = np.repeat(self.region_xywh, stops - starts, 0), np.ones(len(owners), bool)
+        crowds = (owners, labels, xywh, xywh[:, 2] * xywh[:, 3], crowd, ~crowd)
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name), values])
+            for name, values in zip(BOX_COLUMNS, crowds)
+        }
+        table = replace(
+            self, region_image=self.region_image[:0], region_xywh=self.region_xywh[:0], **columns
+        )
+        return table.select_boxes(np.argsort(table.image, kind="stable"))
 
     def with_classes(self, classes: list[str], index: Sequence[int] | None = None) -> "Table":
         """The table on another list of classes.
@@ -140,10 +184,11 @@ def join_tables(tables: Sequence[Table]) -> Table:
         return tables[0]
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(table, name) for table in tables])
-        for name in IMAGE_COLUMNS + BOX_COLUMNS
+        for name in (*IMAGE_COLUMNS, *BOX_COLUMNS, "region_xywh")
     }
     offsets = np.cumsum([0, *map(len, tables)])
-    columns["image"] = np.concatenate([t.image + start for t, start in zip(tables, offsets)])
+    for name in ("image", "region_image"):
+        columns[name] = np.concatenate([getattr(t, name) + n for t, n in zip(tables, offsets)])
     ids = columns["ids"].tolist()
     if len(set(ids)) < len(ids) or len(set(map(type, ids))) > 1:
         columns["ids"] = default_ids(columns["names"])

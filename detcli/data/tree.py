@@ -100,7 +100,11 @@ class Tree:
         return self.files(*self._by_suffix)
 
     def widened(self) -> "Tree":
-        """The tree of the folder that holds the file that the user gave."""
+        """The tree of the folder that holds the file that the user gave; of a folder, itself."""
+        return self._folder if self.given else self
+
+    @cached_property
+    def _folder(self) -> "Tree":
         return Tree(Path(self.root), self.images_given)
 
     def split_of(self, file: str) -> str | None:

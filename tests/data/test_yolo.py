@@ -130,7 +130,7 @@ def test_images_without_objects_are_kept(tmp_path):
 def test_an_image_does_not_borrow_a_namesakes_labels(tmp_path):
     dataset(tmp_path, yaml="names: [cat]\ntrain: images/train\nval: images/val")
     picture(tmp_path / "images/val/a.jpg")
-    assert boxes_of(tmp_path, "val") == []
+    assert list(read_dataset(tmp_path).splits) == ["train"]
 
 
 def test_many_files_are_read_in_processes_to_the_same_result(tmp_path, monkeypatch):

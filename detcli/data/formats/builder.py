@@ -1,16 +1,28 @@
 """What readers share: collecting rows into tables, and reading numbers as people write them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
+from detcli.data.formats.shapes import Box, bounding_box, joined_box, turned_box
 from detcli.data.table import Problems, Table, default_ids, text_column
 from detcli.data.tree import Tree, folder_of, name_of
 from detcli.errors import UserError
+from detcli.ops.boxes import to_xywh
 
-Box = tuple[float, float, float, float]
+__all__ = ["Box", "Builder", "Labels", "Status", "bounding_box", "flag", "number", "turned_box"]
+
+
+class Status(IntEnum):
+    """What the files say of an image. `unlabelled.py` draws the conclusions."""
+
+    LABELLED = 0  # even if with no box
+    LISTED = 1  # a list of a split's images names it, and it has no label file
+    NO_FILE = 2  # it only lies among the others
+    UNLABELLED = 3  # the format says that nobody has labelled it
 
 
 class Labels(NamedTuple):
@@ -23,6 +35,7 @@ class Labels(NamedTuple):
     split: str | None
     table: Table
     normalised: bool = False
+    status: np.ndarray | None = None  # (N,) of `Status`; None if all are labelled
 
 
 class Builder:
@@ -35,6 +48,9 @@ class Builder:
         self.images: list[tuple[str, str, str, str | None, float, float]] = []
         self.boxes: list[tuple[float, ...]] = []
         self.index = {name: place for place, name in enumerate(self.declared)}
+        self._status: list[Status] = []
+        self._regions: list[tuple[float, ...]] = []
+        self._groups: dict[Hashable, int] = {}
 
     def add_image(
         self,
@@ -43,6 +59,7 @@ class Builder:
         split: str | None,
         size: tuple[float, float] = (0, 0),
         file: str | None = None,
+        status: Status = Status.LABELLED,
     ) -> int:
         """Add an image and return its row. Without `file`, it is looked for by `name`."""
         name = name.replace("\\", "/")
@@ -51,29 +68,53 @@ class Builder:
         if not all(0 <= side < 2**31 for side in size):
             raise UserError(f"{source}: the size of '{name}' is {size[0]:g} x {size[1]:g}.")
         self.images.append((name, file, source, split or self.tree.split_of(file), *size))
+        self._status.append(status)
         return len(self.images) - 1
 
     def add_box(
-        self, image: int, label: str, box: Box, crowd: bool = False, difficult: bool = False
+        self,
+        image: int,
+        label: str,
+        box: Box,
+        crowd: bool = False,
+        difficult: bool = False,
+        group: Hashable = None,
     ) -> None:
-        """Add an `xyxy` box to the image at row `image`."""
+        """Add an `xyxy` box to the image at row `image`.
+
+        An image's shapes of one class and one `group` are parts of one object, and give one box.
+        """
         if not (label := label.strip()):
             raise UserError(f"{self.images[image][2]}: an object has no class name.")
         place = self.index.setdefault(label, len(self.index))
-        self.boxes.append((image, place, *box, crowd, difficult))
+        row = len(self.boxes)
+        if group is not None:
+            row = self._groups.setdefault((image, place, group), row)
+        if row == len(self.boxes):
+            self.boxes.append((image, place, *box, crowd, difficult))
+        else:
+            *other, was_crowd, was_difficult = self.boxes[row][2:]
+            marks = (crowd or was_crowd, difficult or was_difficult)
+            self.boxes[row] = (image, place, *joined_box(other, box), *marks)
+
+    def add_ignored_region(self, image: int, box: Box) -> None:
+        """Add an `xyxy` region in which every class is ignored. It adds no class and no box."""
+        self._regions.append((image, *joined_box(box)))
 
     def skip_shape(self, source: str, kind: str) -> None:
         """Note a shape that has no box, such as a point."""
         self.problems.add("shapes without a box", source, f"a '{kind}' shape was left out")
 
     def add_unlabelled_images(self) -> None:
-        """Add, as background, the images without a label file that lie among labelled ones."""
+        """Add the images without a label file that lie among labelled ones. Whether they are
+        background is decided later, for all formats alike."""
         known = {image[1] for image in self.images}
         splits = {folder_of(image[1]): image[3] for image in self.images}
         for file in self.tree.images:
             if file not in known and folder_of(file) in splits:
-                self.add_image(name_of(file), file, splits[folder_of(file)], file=file)
-                note_unlabelled(self.problems, file)
+                self.add_image(
+                    name_of(file), file, splits[folder_of(file)], file=file, status=Status.NO_FILE
+                )
 
     def finish(self, normalised: bool = False, first_id: int = 1) -> list[Labels]:
         """One table per split. Classes that no list declares follow in sorted order."""
@@ -82,6 +123,7 @@ class Builder:
         names, files, sources, splits, widths, heights = zip(*self.images)
         rows = np.array(self.boxes, np.float64).reshape(-1, 8)
         rows = rows[np.argsort(rows[:, 0], kind="stable")]
+        regions = np.array(sorted(self._regions), np.float64).reshape(-1, 5)
         classes = self.declared + sorted(self.index.keys() - self.declared)
         places = np.argsort([self.index[name] for name in classes])
         table = Table(
@@ -94,20 +136,19 @@ class Builder:
             sizes=np.array([widths, heights]).T.round().astype(np.int64),
             image=rows[:, 0].astype(np.int64),
             label=places[rows[:, 1].astype(np.int64)].astype(np.int64),
-            xywh=np.concatenate([rows[:, 2:4], rows[:, 4:6] - rows[:, 2:4]], axis=1),
+            xywh=to_xywh(rows[:, 2:6]),
             area=np.full(len(rows), np.nan),
             crowd=rows[:, 6] > 0,
             difficult=rows[:, 7] > 0,
+            region_image=regions[:, 0].astype(np.int64),
+            region_xywh=to_xywh(regions[:, 1:]),
         )
+        status = np.array(self._status)
+        masks = {split: np.array([s == split for s in splits]) for split in dict.fromkeys(splits)}
         return [
-            Labels(split, table.select_images(np.array([s == split for s in splits])), normalised)
-            for split in dict.fromkeys(splits)
+            Labels(split, table.select_images(mask), normalised, status[mask])
+            for split, mask in masks.items()
         ]
-
-
-def note_unlabelled(problems: Problems, file: str) -> None:
-    """Note an image that has no label file."""
-    problems.add("images without a label file", file, "taken as background")
 
 
 def number(text: str | None, place: str, what: str) -> float:
@@ -127,20 +168,3 @@ def flag(text: str | None, place: str, what: str) -> bool:
     if word in ("true", "yes", "false", "no", "", "unspecified"):
         return word in ("true", "yes")
     return number(word, place, what) > 0
-
-
-def bounding_box(xs: Sequence[float], ys: Sequence[float]) -> Box:
-    """The `xyxy` box around some points."""
-    return min(xs), min(ys), max(xs), max(ys)
-
-
-def turned_box(box: Box, degrees: float, pivot: tuple[float, float]) -> Box:
-    """The box around `box` once it is turned clockwise about `pivot`."""
-    if not degrees:
-        return box
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    corners = [(x - pivot[0], y - pivot[1]) for x in box[0::2] for y in box[1::2]]
-    return bounding_box(
-        [pivot[0] + x * cos - y * sin for x, y in corners],
-        [pivot[1] + x * sin + y * cos for x, y in corners],
-    )

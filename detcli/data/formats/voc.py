@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lxml import etree
 
-from detcli.data.formats.builder import Builder, Labels, flag, note_unlabelled, number
+from detcli.data.formats.builder import Builder, Labels, Status, flag, number
 from detcli.data.formats.documents import Element, read_xml, xml_root
 from detcli.data.images import SUFFIXES
 from detcli.data.table import Problems, Table
@@ -52,9 +52,9 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
                 _read_file(builder, file, split)
             else:
                 image = tree.find_image(name, source, split)
-                builder.add_image(name_of(image) or name, source, split, file=image)
-                if image:
-                    note_unlabelled(problems, image)
+                builder.add_image(
+                    name_of(image) or name, source, split, file=image, status=Status.LISTED
+                )
     for file in unlisted:
         problems.add("labels in no split", file, "ImageSets does not list it; left out")
     return builder.finish()

@@ -8,7 +8,7 @@ import numpy as np
 import yaml
 
 from detcli.data.formats import yolo_layout
-from detcli.data.formats.builder import Builder, Labels, bounding_box, note_unlabelled, number
+from detcli.data.formats.builder import Builder, Labels, Status, bounding_box, number
 from detcli.data.table import Problems, Table
 from detcli.data.tree import Tree, name_of, stem_of
 from detcli.errors import UserError
@@ -31,10 +31,11 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
     )
     parsed = in_processes(read_file, [source for _, _, source, _ in layout.images])
     for (rows, extra), (name, file, source, split) in zip(parsed, layout.images):
-        image = builder.add_image(name_of(file) or name, source or file or name, split, file=file)
+        status = Status.LABELLED if source else Status.NO_FILE
+        image = builder.add_image(
+            name_of(file) or name, source or file or name, split, file=file, status=status
+        )
         builder.boxes += [(image, *row, 0, 0) for row in rows]
-        if file and not source:
-            note_unlabelled(problems, file)
         if extra:
             problems.add("extra column", source, "a row's sixth value was left out")
     if not layout.classes and builder.boxes:

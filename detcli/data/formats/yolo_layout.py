@@ -15,6 +15,8 @@ from detcli.files import open_input, parse_yaml, read_lines, read_text
 _NAMES_FILE = re.compile(r"(?i).*\.(names|labels)|_?(classes|labels|names)\.txt")
 _LIST_FILE = re.compile(r"(?i)(train|val|valid|validation|test)\d*\.txt")
 _OTHER_TEXT = re.compile(r"(?i)(readme|license|licence|notes|requirements).*")
+_NUMBERS = re.compile(rb"\W*[\d.]+([ \t,;]+[-\d.e]+){4}")
+_SHARES = re.compile(rb"\W*\d+(\.0*)?([ \t,;]+[01]?[.,]\d+){4}")
 Listed = tuple[str, str, str | None]  # an image's name, its file or "", and its split
 
 
@@ -36,11 +38,20 @@ def find(tree: Tree) -> list[str]:
     if named or (tree.given and tree.files(".data")):
         return named or tree.files(".data")
     for file in texts:
-        with open_input(file, limits.TEXT_BYTES) as stream:
-            row = re.match(rb"\W*[\d.]+([ \t,;]+[-\d.e]+){4}", stream.read(256).replace(b"\0", b""))
-        if row:
+        if _NUMBERS.match(_head(file)):
             return [file]
     return []
+
+
+def has_rows(tree: Tree) -> bool:
+    """Whether some text file begins with a class and shares of an image, as no other format's do."""
+    return any(_SHARES.match(_head(file)) for file in tree.files(".txt"))
+
+
+def _head(file: str) -> bytes:
+    with open_input(file, limits.TEXT_BYTES) as stream:
+        head: bytes = stream.read(256)
+    return head.replace(b"\0", b"")
 
 
 def descriptions(tree: Tree) -> list[str]:

@@ -1,0 +1,82 @@
+"""Telling background images from those that nobody has labelled."""
+
+import re
+from collections import defaultdict
+from typing import Literal
+
+import numpy as np
+
+from detcli.data.formats.builder import Labels, Status
+from detcli.data.table import Problems
+from detcli.data.tree import folder_of
+
+MissingLabels = Literal["auto", "background", "skip"]  # what an absent label file means
+UNLABELLED = "unlabelled images"
+MOST_BACKGROUND = 0.4  # the share of a folder that may be background without a label file
+UNREACHED = 5  # so many images after a folder's last labelled one show where the work stopped
+_SAYS_BACKGROUND = re.compile(r"(?i)(?<![a-z])(backgrounds?|bg|negatives?|neg|empty)(?![a-z])")
+
+
+def drop_unlabelled(part: Labels, problems: Problems, missing: MissingLabels = "auto") -> Labels:
+    """The labels without the images that nobody has labelled. Each decision is noted."""
+    if part.status is None or not part.status.any():
+        return part
+    table, status = part.table, part.status
+    causes = dict.fromkeys(
+        np.flatnonzero(status == Status.UNLABELLED).tolist(), "was skipped or not reached"
+    )
+    absent = np.flatnonzero(np.isin(status, (Status.LISTED, Status.NO_FILE)) & (table.files != ""))
+    if missing == "skip" or (missing == "auto" and not (status == Status.LABELLED).any()):
+        causes |= dict.fromkeys(absent.tolist(), "has no label file")
+    elif missing == "auto":
+        causes |= _unreached(table.files.tolist(), status.tolist())
+    for row in absent.tolist():
+        if row not in causes:
+            problems.add("images without a label file", table.files[row], "taken as background")
+    keep = np.ones(len(table), bool)
+    for row, cause in sorted(causes.items()):
+        advice = "" if status[row] == Status.UNLABELLED else ". An empty one marks background"
+        problems.add(
+            UNLABELLED, table.files[row] or table.names[row], f"left out: it {cause}{advice}"
+        )
+        keep[row] = False
+    return Labels(part.split, table.select_images(keep), part.normalised)
+
+
+def _unreached(files: list[str], status: list[int]) -> dict[int, str]:
+    """The rows without a label file that are too many to be background, each with the cause."""
+    folders = defaultdict(list)
+    for row, file in enumerate(files):
+        folders[folder_of(file)].append(row)
+    causes: dict[int, str] = {}
+    for rows in folders.values():
+        labelled = [files[row] for row in rows if status[row] == Status.LABELLED]
+        # A word that the labelled images have too, as in `empty_shelves/`, says nothing.
+        words = set(_SAYS_BACKGROUND.findall(_last_parts(labelled[0]))) if labelled else set()
+        absent = [
+            row
+            for row in rows
+            if status[row] == Status.NO_FILE
+            and words.issuperset(_SAYS_BACKGROUND.findall(_last_parts(files[row])))
+        ]
+        if not labelled or len(absent) > max(MOST_BACKGROUND * len(rows), 1):
+            cause = (
+                f"is one of {len(absent):,} in a folder of {len(rows):,} that have no label file"
+            )
+            causes |= dict.fromkeys(absent, cause)
+        elif len(absent) >= UNREACHED:
+            last = max(map(_natural, labelled))
+            later = [row for row in absent if _natural(files[row]) > last]
+            if len(later) >= UNREACHED:
+                causes |= dict.fromkeys(later, "comes after its folder's last label file")
+    return causes
+
+
+def _last_parts(file: str) -> str:
+    """A file's name and its folder's."""
+    return "/".join(file.split("/")[-2:])
+
+
+def _natural(file: str) -> str:
+    """A key that sorts `frame9` before `frame10`, as labelling tools do."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.lower())
