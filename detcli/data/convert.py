@@ -9,7 +9,7 @@ import numpy as np
 
 from detcli.console import progress
 from detcli.data.formats import WRITERS
-from detcli.data.images import encode_image, read_header, read_image
+from detcli.data.images import encode_image, is_plain, read_header, read_image
 from detcli.data.table import Dataset, Table, default_ids, text_column
 from detcli.data.tree import name_of, stem_of
 from detcli.errors import UserError, suggest
@@ -79,7 +79,8 @@ def copy_images(table: Table, folder: Path, stems: FreeNames, losses: dict[str, 
     for name, file in zip(progress(table.names, desc="Copying images"), table.files):
         name = name_of(file or name).encode(errors="replace").decode()
         # Many tools ignore EXIF, and would then see the labels on a photo that lies on its side.
-        turned = bool(file) and read_header(file).orientation != 1
+        rotated = bool(file) and read_header(file).orientation != 1
+        turned = rotated and is_plain(file)
         base, suffix = stem_of(name).strip().lstrip(".") or "image", Path(name).suffix
         suffix = ".png" if turned and suffix.lower() not in (".jpg", ".jpeg") else suffix
         stem = stems.take(base)
@@ -92,6 +93,7 @@ def copy_images(table: Table, folder: Path, stems: FreeNames, losses: dict[str, 
         for what, happened in (
             ("images are renamed, as their names collide", stem != base),
             ("EXIF-rotated photos are saved upright", turned),
+            ("images stay EXIF-rotated, to keep all their bits and bands", rotated and not turned),
             ("images were not found, so only their labels are written", not file),
         ):
             losses[what] = losses.get(what, 0) + happened

@@ -1,4 +1,4 @@
-"""Images as a viewer shows them: upright, 8-bit RGB, whatever the file holds."""
+"""Images as models take them: upright, 8-bit RGB, whatever the file holds."""
 
 import os
 import warnings
@@ -13,14 +13,22 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from detcli import limits
+from detcli.data.bands import Rule, bands_to_rgb, pillow_to_rgb
+from detcli.data.decoders import KINDS, Decoder, open_decoder
 from detcli.errors import UserError
 from detcli.files import PathLike
 from detcli.parallel import Result
 
-# Naming the formats keeps Pillow from handing a disguised PostScript file to Ghostscript.
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 SUFFIXES = frozenset(
-    (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
+    | {".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".hif", ".avif"}
+    | {".jp2", ".j2k", ".j2c", ".jpf", ".jpx"}
+)
+# Images that cannot be read, so that they can be named when they are passed over.
+UNREADABLE_SUFFIXES = frozenset(
+    {".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw"}
+    | {".raw", ".dcm", ".dicom", ".nii", ".svs", ".ndpi", ".czi", ".nd2", ".fits", ".ntf", ".ecw"}
+    | {".jxl", ".jxr", ".exr", ".hdr", ".psd", ".xcf", ".tga", ".pcx", ".dds", ".qoi", ".svg"}
 )
 END_MARKERS = (b"\xff\xd9", b"IEND\xaeB`\x82")
 # What each EXIF orientation asks for: swap the axes, then mirror x, then mirror y.
@@ -70,37 +78,55 @@ class Header(NamedTuple):
     orientation: int  # the EXIF value that makes it upright
     mark: int  # from the file's length and first bytes: copies share it, and few other files do
     sealed: bool  # whether it ends as a whole JPEG or PNG does; if not, only decoding can tell
+    pages: int  # of a TIFF; the size is the first one's
 
 
 def read_header(path: PathLike) -> Header:
     """All that the checks before a run need, from one visit to the file."""
     with _opened(path) as (image, file):
-        shape = _upright_shape(image)
         file.seek(0)
         start = zlib.crc32(file.read(4096))
         length = file.seek(-8, os.SEEK_END)
-        return Header(*shape, length % 2**31 << 32 | start, file.read(8).endswith(END_MARKERS))
+        mark, sealed = length % 2**31 << 32 | start, file.read(8).endswith(END_MARKERS)
+        orientation = image.orientation if image.orientation in TURNS else 1
+        return Header(*_upright_size(image), orientation, mark, sealed, image.pages)
 
 
-def read_image(path: PathLike, size: int | None = None) -> tuple[np.ndarray, tuple[int, int]]:
+def read_image(
+    path: PathLike, size: int | None = None, rule: Rule = "stretch", page: int = 0
+) -> tuple[np.ndarray, tuple[int, int]]:
     """Pixels (H, W, 3) uint8 RGB, and the upright image's own (width, height).
 
     With `size`, the longer side is resized to it, and a large JPEG is decoded at reduced size.
+    `rule` brings deep pixels to 8 bits. `page` counts from 0.
     """
+    with _opened(path, page) as (image, _):
+        pixels = _upright(*image.decode(rule, fitted_size(image.size, size) if size else None))
+    own = _upright_size(image)
+    return (pixels if size is None else resize(pixels, fitted_size(own, size))), own
+
+
+def is_plain(path: PathLike) -> bool:
+    """Whether `read_image` gives all that the file holds: no further bits, bands or pages."""
     with _opened(path) as (image, _):
-        width, height, orientation = _upright_shape(image)
-        if size is not None:
-            image.draft(None, fitted_size(image.size, size))
-        pixels = _upright(_rgb(image), 1 if image.format == "TIFF" else orientation)
-    if size is not None:
-        pixels = resize(pixels, fitted_size((width, height), size))
-    return pixels, (width, height)
+        return image.plain
 
 
-def from_pillow(image: Image.Image) -> np.ndarray:
+def from_pillow(image: Image.Image, rule: Rule = "stretch") -> np.ndarray:
     """Pixels (H, W, 3) uint8 RGB of an open image, upright."""
-    pixels = _rgb(image)
+    pixels = pillow_to_rgb(image, rule, doubted=image.format == "TIFF")
     return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+def from_array(array: np.ndarray, rule: Rule = "stretch") -> np.ndarray:
+    """Pixels (H, W, 3) uint8 RGB of (H, W) or (H, W, bands) numbers of any depth."""
+    bands_first = array.ndim == 3 and array.shape[2] > max(min(array.shape[:2]), 4)
+    if array.ndim not in (2, 3) or bands_first or array.dtype.kind not in "buif" or not array.size:
+        raise UserError(
+            "An image array must hold numbers of shape (height, width) or (height, width, bands), "
+            f"not {array.dtype} of shape {array.shape}."
+        )
+    return bands_to_rgb(np.atleast_3d(array), rule, alpha=array.shape[2:] == (4,))
 
 
 def fitted_size(size: tuple[int, int], longer: int) -> tuple[int, int]:
@@ -123,32 +149,31 @@ def encode_image(pixels: np.ndarray, suffix: str = ".jpg", quality: int = 90) ->
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[tuple[Image.Image, BinaryIO]]:
+def _opened(path: PathLike, page: int = 0) -> Iterator[tuple[Decoder, BinaryIO]]:
     too_large = f"larger than the limit of {limits.IMAGE_PIXELS:,} pixels"
     try:
-        with open(path, "rb") as file, Image.open(file, formats=FORMATS) as image:
-            if image.width * image.height > limits.IMAGE_PIXELS:
+        with open(path, "rb") as file:
+            image = open_decoder(file, page)
+            if image.size[0] * image.size[1] > limits.IMAGE_PIXELS:
                 raise ImageError(path, too_large)
+            if min(image.size) < 1:
+                raise ImageError(path, "corrupt image (it has no pixels)")
+            if not 0 <= page < image.pages:
+                raise ImageError(path, f"has no page {page + 1}, only {image.pages}")
             yield image, file
     except Image.DecompressionBombError:
         raise ImageError(path, too_large) from None
     except UnidentifiedImageError:
-        raise ImageError(path, f"not an image of a known kind ({', '.join(FORMATS)})") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
-        cause = getattr(error, "strerror", None) or f"corrupt image ({error})"
+        raise ImageError(path, f"not an image of a known kind ({KINDS})") from None
+    except ImageError:
+        raise
+    except Exception as error:  # on a damaged file, the libraries raise errors of every type
+        cause = getattr(error, "strerror", None) or f"corrupt image ({str(error).strip()})"
         raise ImageError(path, cause) from None
 
 
-def _upright_shape(image: Image.Image) -> tuple[int, int, int]:
-    """The upright width and height, and the EXIF orientation."""
-    orientation = 1
-    # Asked of a PNG without the chunk, `getexif` would decode the whole image to look for one.
-    if "exif" in image.info or image.format == "TIFF":
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    # Pillow turns a TIFF itself, size included.
-    swapped = image.format != "TIFF" and orientation in (5, 6, 7, 8)
-    width, height = image.size[::-1] if swapped else image.size
-    return width, height, orientation if orientation in TURNS else 1
+def _upright_size(image: Decoder) -> tuple[int, int]:
+    return image.size[::-1] if image.orientation in (5, 6, 7, 8) else image.size
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
@@ -158,16 +183,3 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     if mirror_x:
         pixels = cv2.flip(pixels, 1)
     return cv2.flip(pixels, 0) if mirror_y else pixels
-
-
-def _rgb(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith(("I", "F")):  # `convert` would clip these at 255
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        white = 65535.0 if image.mode != "F" else 1.0
-        image = Image.fromarray(
-            (values.clip(0) * (255 / max(white, values.max()))).round().astype(np.uint8)
-        )
-    if image.has_transparency_data:
-        paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA"))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

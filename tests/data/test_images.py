@@ -1,5 +1,6 @@
 import struct
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ def white_box(pixels):
     return [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_images_are_upright(tmp_path, orientation, suffix):
     viewer = ImageOps.exif_transpose(Image.open(turned_photo(tmp_path / "v.png", orientation)))
@@ -38,6 +39,39 @@ def test_images_are_upright(tmp_path, orientation, suffix):
     assert size == viewer.size == read_header(path)[:2]
     assert white_box(pixels) == white_box(np.asarray(viewer))
     assert read_image(path, 20)[0].shape[1::-1] == (size[0] // 5, size[1] // 5)
+
+
+def test_a_heic_is_turned_once():
+    # `turned_photo` with orientation 6, which it holds as phones do: in `irot`, and in EXIF too.
+    pixels, size = read_image(path := Path(__file__).with_name("turned.heic"))
+    assert size == (50, 100) == read_header(path)[:2]
+    assert white_box(pixels) == [10, 10, 40, 30]
+
+
+def test_photos_of_every_kind_are_in_a_dataset(tmp_path):
+    for suffix in ("avif", "jp2", "j2k"):
+        picture(tmp_path / f"{suffix}.{suffix}", (50, 100))
+    views = {"save_all": True, "append_images": [Image.new("RGB", (50, 100))]}
+    picture(tmp_path / "mpo.mpo", (50, 100), **views)
+    write(tmp_path / "heic.HEIC", Path(__file__).with_name("turned.heic").read_bytes())
+    for file in list(tmp_path.iterdir()):
+        write(file.with_suffix(".txt"), "0 0.5 0.5 0.2 0.2")
+    table = read_dataset(tmp_path).splits["train"]
+    assert table.xywh.round().tolist() == [[20, 40, 10, 20]] * 5
+    assert all(read_image(file)[0].std() > 20 for file in table.files)
+
+
+@pytest.mark.filterwarnings("ignore:Image size", "ignore:Corrupt EXIF")
+@pytest.mark.parametrize("suffix", ["tif", "jp2", "avif", "heic"])
+def test_damage_anywhere_in_a_file_gives_a_message_or_an_image(tmp_path, suffix):
+    heic, rng = Path(__file__).with_name("turned.heic"), np.random.default_rng(0)
+    whole = (heic if suffix == "heic" else picture(tmp_path / f"a.{suffix}", (16, 8))).read_bytes()
+    for place in range(0, len(whole) - 20, 7):
+        with pytest.raises(ImageError):
+            read_image(write(tmp_path / "cut", whole[:place]))
+        with suppress(ImageError):
+            changed = whole[:place] + rng.bytes(1) + whole[place + 1 :]
+            assert read_image(write(tmp_path / "changed", changed))[0].shape[2] == 3
 
 
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
@@ -74,7 +108,8 @@ def test_a_file_that_is_cut_short_is_noticed(tmp_path, suffix):
     whole = picture(tmp_path / f"whole.{suffix}", (300, 300)).read_bytes()
     write(tmp_path / f"longer.{suffix}", whole + b"trailing bytes are harmless")
     write(tmp_path / f"cut.{suffix}", whole[:2000])
-    write(tmp_path / "whole.txt", "0 0.5 0.5 0.2 0.2")
+    for stem in ("whole", "longer", "cut"):
+        write(tmp_path / f"{stem}.txt", "0 0.5 0.5 0.2 0.2")
     dataset, problems = read_dataset(tmp_path), Problems()
     ImageCache(dataset.splits["train"], 64).fill(0, problems)
     assert [(p.kind, Path(p.file).stem) for p in problems] == [("corrupt images", "cut")]
