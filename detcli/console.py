@@ -2,17 +2,26 @@
 
 import logging
 import sys
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
 
 log = logging.getLogger("detcli")
+# Invisible parts of ordinary words: a soft hyphen, word breaks, joiners and direction marks.
+SPELLING = "\u00ad\u061c\u200b\u200c\u200d\u200e\u200f\u2060"
 
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a class or file name cannot drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return "".join(c if _harmless(c) else ascii(c)[1:-1] for c in text)
+
+
+def _harmless(character: str) -> bool:
+    if character.isprintable() or character == "\n":
+        return True
+    return character in SPELLING or unicodedata.category(character) == "Zs"  # any kind of space
 
 
 def progress(items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":

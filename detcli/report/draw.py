@@ -1,21 +1,20 @@
 """Drawing boxes on images."""
 
 import colorsys
-import importlib.util
 import math
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from detcli.console import printable
 from detcli.data.augment import Sample
 from detcli.data.images import encode_image
 from detcli.files import PathLike, write_file
+from detcli.report.lettering import lettering
 
 Colour = tuple[int, ...]
 IGNORED = (190, 190, 190)
@@ -58,16 +57,7 @@ def write_sheet(path: PathLike, samples: Sequence[Sample], classes: Sequence[str
 
 @lru_cache(maxsize=2048)
 def _tag(caption: str, colour: Colour, size: int) -> np.ndarray:
-    font, text = _font(size), printable(caption[:80]).replace("\n", " ")
-    tag = Image.new("RGB", (round(font.getlength(text)) + 4, round(size * 1.25)), colour)
-    ImageDraw.Draw(tag).text((2, 0), text, "black", font)
+    ink = lettering(printable(caption[:80]).replace("\n", " "), size)
+    tag = Image.new("RGB", ink.size, colour)
+    tag.paste("black", mask=ink)
     return np.asarray(tag)
-
-
-@lru_cache(maxsize=16)
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """matplotlib's DejaVu Sans, which has far more scripts than Pillow's own font."""
-    package: Any = importlib.util.find_spec("matplotlib")  # found, as importing it takes long
-    return ImageFont.truetype(
-        Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size
-    )
