@@ -6,7 +6,27 @@ one adds `write(splits, folder)`, `image_folder(split)` and `KEEPS`, the extras 
 
 from types import ModuleType
 
-from detcli.data.formats import coco, cvat, label_studio, labelme, open_images, voc, yolo
+from detcli.data.formats import (
+    box_table,
+    coco,
+    createml,
+    cvat,
+    dota,
+    hugging_face,
+    kitti,
+    label_studio,
+    labelme,
+    mot,
+    open_images,
+    via,
+    visdrone,
+    voc,
+    yolo,
+)
 
-READERS: tuple[ModuleType, ...] = (coco, voc, cvat, labelme, label_studio, open_images, yolo)
+# The first that finds files reads them. Where two would take one file, the stricter stands first.
+READERS: tuple[ModuleType, ...] = (
+    *(via, coco, voc, cvat, labelme, createml, label_studio, hugging_face),
+    *(box_table, open_images, mot, kitti, dota, visdrone, yolo),
+)
 WRITERS: dict[str, ModuleType] = {module.NAME: module for module in (coco, yolo, voc)}
