@@ -17,8 +17,9 @@ from detcli.data.checks import (
 )
 from detcli.data.convert import write_dataset
 from detcli.data.images import ImageError, read_image
-from detcli.data.read import read_dataset
+from detcli.data.read import Paths, read_dataset
 from detcli.data.table import Dataset, Table, join_tables
+from detcli.data.unlabelled import MissingLabels
 from detcli.errors import UserError
 from detcli.files import PathLike
 
@@ -42,6 +43,9 @@ class Check:
             name: {
                 "images": len(table),
                 "boxes": len(table.label),
+                "background": table.background,
+                "unlabelled": dataset.unlabelled[name],
+                "ignored_regions": len(table.region_image),
                 "per_class": dict(zip(table.classes, table.class_counts().tolist())),
             }
             for name, table in dataset.splits.items()
@@ -50,22 +54,24 @@ class Check:
             "format": dataset.format,
             "classes": dataset.classes,
             "splits": splits,
+            "unlabelled": dataset.unlabelled.total(),
             "problems": [problem._asdict() for problem in dataset.problems],
             "box_sizes": {"size": self.size, "shorter_side": self.sides, "advice": self.advice},
         }
 
 
 def check_data(
-    path: PathLike,
+    path: Paths,
     *,
     images: PathLike | None = None,
     size: int | None = None,
     out: PathLike | None = None,
+    missing_labels: MissingLabels = "auto",
 ) -> Check:
     """Run every check. `out` is a folder, .jpg or .png file for a sheet of labelled samples."""
     if size is not None and size < 32:
         raise UserError(f"--size must be at least 32, not {size}.")
-    dataset = read_dataset(path, images)
+    dataset = read_dataset(path, images, missing_labels=missing_labels)
     check_images(dataset)
     check_labels(dataset)
     whole = join_tables(list(dataset.splits.values()))
@@ -80,17 +86,30 @@ def check_data(
         sheet = Path(out) if is_file else Path(out, "samples.jpg")
         if sheet.resolve().as_posix() in whole.files:
             raise UserError(f"{sheet} is an image of the dataset. Choose another --out.")
-        write_sheet(sheet, _samples(whole), dataset.classes)
+        write_sheet(sheet, _samples(whole), [*dataset.classes, "ignored"])
     return Check(dataset, size, sides, small_box_advice(whole, size), sheet)
 
 
 def convert_data(
-    path: PathLike, to: str, out: PathLike, *, images: PathLike | None = None
+    path: Paths,
+    to: str,
+    out: PathLike,
+    *,
+    images: PathLike | None = None,
+    missing_labels: MissingLabels = "auto",
 ) -> list[str]:
-    """Write a dataset as `coco`, `yolo` or `voc`. Returns what changed or could not be held."""
-    dataset = read_dataset(path, images)
+    """Write one dataset or several as `coco`, `yolo` or `voc`. Returns what changed or could not
+    be held."""
+    dataset = read_dataset(path, images, missing_labels=missing_labels)
     announce(dataset.problems)
-    return write_dataset(dataset, to, out)
+    changes = []
+    if regions := sum(len(table.region_image) for table in dataset.splits.values()):
+        if to == "yolo":
+            changes.append(f"{regions:,} ignored regions are left out: yolo cannot mark them")
+        else:
+            changes.append(f"{regions:,} ignored regions become a crowd box of each class")
+            dataset.splits = {s: table.regions_as_crowds() for s, table in dataset.splits.items()}
+    return changes + write_dataset(dataset, to, out)
 
 
 def _samples(table: Table) -> list[Sample]:
@@ -104,8 +123,11 @@ def _samples(table: Table) -> list[Sample]:
         except ImageError:
             continue  # it is among the problems
         own, scale = table.rows(row), np.tile(pixels.shape[1::-1] / table.sizes[row], 2)
+        regions = table.regions_of(row)  # drawn with a label past the last class
+        boxes = np.concatenate([table.clipped[own], regions]) * scale
+        labels = np.r_[table.label[own], np.full(len(regions), len(table.classes))]
         samples.append(
-            Sample(pixels, table.clipped[own] * scale, table.label[own], table.ignored[own])
+            Sample(pixels, boxes, labels, np.r_[table.ignored[own], np.ones(len(regions), bool)])
         )
         if len(samples) == SHEET_IMAGES:
             break

@@ -1,7 +1,7 @@
 """`detcli data check` and `detcli data convert`."""
 
 from collections import defaultdict
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -9,36 +9,50 @@ import detcli
 from detcli.cli import options
 from detcli.cli.output import print_json, print_table, say
 
-Source = Annotated[
-    str, Argument(metavar="PATH", help="A dataset: a folder, data.yaml, annotation file or zip.")
+Sources = Annotated[
+    list[str],
+    Argument(
+        metavar="PATH...",
+        help="A dataset: a folder, data.yaml, annotation file or zip. Several are joined.",
+    ),
+]
+Missing = Annotated[
+    Literal["auto", "background", "skip"],
+    Option(help="Whether an image without a label file is background, or is left out."),
 ]
 SHOWN = 10  # problems of each kind
 
 
 def check(
-    path: Source,
+    paths: Sources,
     images: options.Images = None,
     size: options.Size = None,
     out: Annotated[
         str | None, Option(metavar="FILE.jpg", help="Draw a sheet of labelled samples.")
     ] = None,
+    missing_labels: Missing = "auto",
     json: options.Json = False,
 ) -> None:
     """Show what a dataset holds, and what is wrong with it.
 
     Example: detcli data check my_dataset --out sheet.jpg
     """
-    found = detcli.check_data(path, images=images, size=size, out=out)
+    found = detcli.check_data(
+        paths, images=images, size=size, out=out, missing_labels=missing_labels
+    )
     if json:
         return print_json(found.to_json())
     dataset, tables = found.dataset, found.dataset.splits.values()
-    say(f"{dataset.path}: {dataset.format}, {len(dataset.classes)} classes\n")
+    say(f"{', '.join(map(str, dataset.paths))}: {dataset.format}, {len(dataset.classes)} classes\n")
     rows = [
         ("images", *map(len, tables)),
-        ("without boxes", *(len(table) - len(set(table.image)) for table in tables)),
+        ("  background", *(table.background for table in tables)),
+        ("unlabelled, left out", *(dataset.unlabelled[split] for split in dataset.splits)),
         ("boxes", *(len(table.label) for table in tables)),
         *zip((f"  {name}" for name in dataset.classes), *(t.class_counts() for t in tables)),
     ]
+    if any(regions := [len(table.region_image) for table in tables]):
+        rows.append(("ignored regions", *regions))
     print_table(("", *dataset.splits), rows)
     if found.sides:
         sides = ", ".join(f"{share} under {side:g} px" for share, side in found.sides.items())
@@ -60,15 +74,16 @@ def check(
 
 
 def convert(
-    path: Source,
+    paths: Sources,
     to: Annotated[str, Option(metavar="FORMAT", help="coco, yolo or voc.")],
     out: Annotated[str, Option(metavar="DIR", help="A new or empty folder.")],
     images: options.Images = None,
+    missing_labels: Missing = "auto",
 ) -> None:
     """Write a dataset, with its images, in another format.
 
     Example: detcli data convert export.zip --to coco --out my_dataset
     """
-    for change in detcli.convert_data(path, to, out, images=images):
+    for change in detcli.convert_data(paths, to, out, images=images, missing_labels=missing_labels):
         say(f"note: {change}")
     say(f"Wrote {out} as {to}.")

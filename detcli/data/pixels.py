@@ -67,7 +67,7 @@ def to_pixels(labels: Labels, problems: Problems) -> Table:
 def _with_headers(table: Table, problems: Problems) -> tuple[Table, np.ndarray]:
     """The table with what its files say, and their orientations (N,). Without a readable file,
     an image keeps its stored size."""
-    fields = ("width", "height", "orientation", "mark", "sealed")
+    fields = ("width", "height", "orientation", "mark", "sealed", "pages")
     values = attrgetter(*fields)
     files, found = table.files.copy(), np.zeros((len(table), len(fields)), np.int64)
     found[:, :2] = table.sizes
@@ -84,6 +84,9 @@ def _with_headers(table: Table, problems: Problems) -> tuple[Table, np.ndarray]:
         else:
             found[row] = values(header)
     columns = dict(zip(fields, found.T))
+    for row in np.flatnonzero(columns["pages"] > 1):
+        message = f"has {columns['pages'][row]} pages; the labels are taken to be of the first"
+        problems.add("further pages", files[row], message)
     table = replace(table, files=files, sizes=found[:, :2].copy(), marks=columns["mark"])
     return replace(table, sealed=columns["sealed"] > 0), columns["orientation"]
 

@@ -81,6 +81,11 @@ class Table:
         """The boxes of the most crowded image."""
         return int(np.diff(self.starts).max())
 
+    @property
+    def background(self) -> int:
+        """The number of images without a box."""
+        return int((np.diff(self.starts) == 0).sum())
+
     def rows(self, image: int) -> slice:
         """The boxes of one image."""
         return slice(self.starts[image], self.starts[image + 1])
@@ -189,10 +194,15 @@ def join_tables(tables: Sequence[Table]) -> Table:
     offsets = np.cumsum([0, *map(len, tables)])
     for name in ("image", "region_image"):
         columns[name] = np.concatenate([getattr(t, name) + n for t, n in zip(tables, offsets)])
-    ids = columns["ids"].tolist()
-    if len(set(ids)) < len(ids) or len(set(map(type, ids))) > 1:
-        columns["ids"] = default_ids(columns["names"])
-    return replace(tables[0], **columns)
+    return with_distinct_ids(replace(tables[0], **columns))
+
+
+def with_distinct_ids(table: Table) -> Table:
+    """The table, with new image ids if its own repeat, or mix numbers and text."""
+    ids = table.ids.tolist()
+    if len(set(ids)) == len(ids) and len(set(map(type, ids))) < 2:
+        return table
+    return replace(table, ids=default_ids(table.names))
 
 
 class Problem(NamedTuple):
@@ -223,10 +233,14 @@ class Problems(list[Problem]):
 class Dataset:
     """Tables by split name (`train`, `val`, `test`). All list the same classes."""
 
-    path: Path
+    path: Path  # the first of `paths`
     format: str
     splits: dict[str, Table]
     problems: Problems = field(default_factory=Problems)
+    paths: list[Path] = field(default_factory=list)
+    unlabelled: Counter[str] = field(default_factory=Counter)  # the images left out of each split
+    # Of several datasets, the train images of those that have no val split while another has.
+    unsplit: frozenset[str] = frozenset()
 
     @property
     def classes(self) -> list[str]:

@@ -5,28 +5,22 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from detcli import limits
-from detcli.data.images import SUFFIXES
+from detcli.data.images import SUFFIXES, UNREADABLE_SUFFIXES
+from detcli.data.masks import JPEG, find_masks, folder_rank
+from detcli.data.split_names import parse, split_among
+from detcli.data.split_names import split_named as split_named
+from detcli.data.table import Problems
 from detcli.errors import UserError
 from detcli.files import OUTPUT_MARK
 
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "trainval", "trainset"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "valset", "minival", "eval"), "val"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
-}
+IMAGE_LIKE = SUFFIXES | UNREADABLE_SUFFIXES
 _IMAGE_FOLDER = re.compile(r"(?i)(jpeg)?(images?|imgs?|photos|frames|data|default)(?![a-z]).*")
 _LABEL_FOLDER = re.compile(r"(?i)(annotations?|labels?)(?![a-z]).*")
-
-
-@cache
-def split_named(text: str) -> str | None:
-    """The split that a file or folder name stands for: `valid` and `instances_val2017` give val."""
-    words = re.findall("[a-z]+", text.lower())
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
 
 
 def walk(folder: str, enter: Callable[[str], object] = bool) -> Iterator[str]:
@@ -79,6 +73,15 @@ def stem_of(path: str) -> str:
     return name.rpartition(".")[0] or name
 
 
+def stem_key(name: str) -> str:
+    """What an image and the names that labels give it have in common: no folders, no image's
+    ending, and no difference of case, percent-encoding or macOS's separate accents."""
+    stem = stem_of(name) if suffix_of(name) in IMAGE_LIKE else name_of(name)
+    if "%" in stem:
+        stem = unquote(stem)
+    return unicodedata.normalize("NFC", stem).lower()
+
+
 class Tree:
     """What lies at the path that the user gave: label files, and images nearby."""
 
@@ -90,6 +93,9 @@ class Tree:
         for file in [self.given] if self.given else walk(self.root):
             self._by_suffix[suffix_of(file)].append(file)
         self._split_of_folder: dict[str, str | None] = {}
+        self._siblings: dict[str, list[str]] = {}
+        self._unconverted: dict[tuple[str, str], bool] = {}
+        self.doubtful: set[str] = set()  # paths with a split's word that were not taken for one
 
     def files(self, *suffixes: str) -> list[str]:
         """The files with these endings; of a path that names one file, that file alone."""
@@ -112,46 +118,93 @@ class Tree:
         folder = folder_of(file)
         if folder not in self._split_of_folder:
             parts = folder.split("/")
-            below = parts[_shared(parts, self.root.split("/")) :]
-            self._split_of_folder[folder] = next(filter(None, map(split_named, below[::-1])), None)
+            below = range(len(parts), _shared(parts, self.root.split("/")), -1)
+            splits = (self._split_at("/".join(parts[: n - 1]), parts[n - 1]) for n in below)
+            self._split_of_folder[folder] = next(filter(None, splits), None)
         return self._split_of_folder[folder]
+
+    def split_of_labels(self, file: str) -> str | None:
+        """The split of a file that labels many images: by its own name, or else by its folders."""
+        if file == self.given and (split := split_named(stem_of(file))):
+            return split
+        return self._split_at(folder_of(file), stem_of(file)) or self.split_of(file)
+
+    def _split_at(self, folder: str, name: str) -> str | None:
+        if not parse(name).word:
+            return None
+        if folder not in self._siblings:
+            names = os.listdir(folder or "/") if os.access(folder or "/", os.R_OK) else []
+            others = (stem_of(name) for name in names if suffix_of(name) not in IMAGE_LIKE)
+            self._siblings[folder] = [other for other in others if parse(other).word]
+        if (split := split_among(name, self._siblings[folder])) is None:
+            self.doubtful.add(f"{folder}/{name}")
+        return split
 
     @cached_property
     def images(self) -> list[str]:
         """The images in `--images`; else those in the dataset; else in image folders beside it."""
+        return [file for file in self.image_like if suffix_of(file) in SUFFIXES]
+
+    @cached_property
+    def image_like(self) -> list[str]:
+        """`images`, and the files among them of kinds that cannot be read."""
         if self.images_given is not None:
-            return _images_in(walk(str(self.images_given)))
-        inside = walk(self.root, _holds_images) if self.given else self.files(*SUFFIXES)
-        if found := sorted(_images_in(inside)):
-            return found
+            return images_in(walk(str(self.images_given)))
+        inside = (
+            images_in(walk(self.root, _holds_images)) if self.given else self.files(*IMAGE_LIKE)
+        )
+        if any(suffix_of(file) in SUFFIXES for file in inside):
+            return sorted(inside)
         # Only `annotations/` is known to be part of its parent; other folders may be strangers.
         parent = folder_of(self.root)
         if _LABEL_FOLDER.fullmatch(name_of(self.root)):
-            return _images_in(walk(parent or "/", _holds_images))
+            return inside + images_in(walk(parent or "/", _holds_images))
         beside = filter(os.path.isdir, (f"{parent}/images", f"{parent}/JPEGImages"))
-        return _images_in(file for folder in beside for file in walk(folder))
+        return inside + images_in(file for folder in beside for file in walk(folder))
+
+    @cached_property
+    def masks(self) -> set[str]:
+        """The `images` that only accompany another of their stem."""
+        if all(file.lower().endswith(JPEG) for file in self.images):
+            return set()
+        labels = self.files(".txt", ".xml", ".json")
+        return find_masks(self._images_by_stem.values(), labels, self.root, self.split_of)
 
     @cached_property
     def _images_by_stem(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
         for file in self.images:
-            index.setdefault(_key(stem_of(file)), []).append(file)
+            index.setdefault(stem_key(file), []).append(file)
         return index
+
+    @cached_property
+    def _folders_by_ending(self) -> dict[str, set[str]]:
+        """Where the images that are no masks lie."""
+        folders: dict[str, set[str]] = {}
+        for file in self.images:
+            if file not in self.masks:
+                folders.setdefault(_ending(file), set()).add(folder_of(file))
+        return folders
 
     def find_image(self, name: str, source: str, split: str | None = None) -> str:
         """The image that the label file `source` calls `name`, or an empty string.
 
-        Letter case, the ending and leading folders may differ. Among files of one name, the
-        folders that `name` gives decide, then the split, then nearness to `source`.
+        Letter case, percent-encoding and leading folders may differ, and so may the ending if the
+        images were converted. Among files of one name, the folders that `name` gives decide, then
+        the split, then nearness to `source`.
         """
-        stem = stem_of(name) if suffix_of(name) in SUFFIXES else name_of(name)
-        candidates = self._images_by_stem.get(_key(stem))
-        if not candidates:
-            direct = os.path.join(folder_of(source), name)
-            named = stem != name_of(name) and "/" in name and os.path.isfile(direct)
-            return Path(os.path.normpath(direct)).as_posix() if named else ""
-        if len(candidates) == 1:
-            return candidates[0]
+        index = self._images_by_stem
+        candidates = index.get(stem_key(name)) or index.get(stem_key(f"{name}.jpg"), [])
+        if len(candidates) > 1 or (candidates and not candidates[0].lower().endswith(JPEG)):
+            candidates = [file for file in candidates if self._may_be(file, name, source)]
+        leaves = not self.images_given and (name.startswith("../") or os.path.isabs(name))
+        if (leaves or not candidates) and (written := _as_written(name, source)):
+            # A dataset that was copied still names its original's files.
+            is_copy = os.path.isabs(name) and any(same_size(written, file) for file in candidates)
+            if written in candidates or not is_copy:
+                return written
+        if len(candidates) < 2:
+            return candidates[0] if candidates else ""
         ranked = sorted((self.fit(file, name, source, split), file) for file in candidates)
         if ranked[-1][0] == ranked[-2][0]:
             raise UserError(
@@ -159,6 +212,46 @@ class Tree:
                 "Name the right folder with --images, or rename one of them."
             )
         return ranked[-1][1]
+
+    def _may_be(self, file: str, name: str, source: str) -> bool:
+        """Whether a file with the stem of `name` can be that image, and is no stand-in for it."""
+        stated = _ending(name) if suffix_of(name) in IMAGE_LIKE else None
+        if file in self.masks:
+            folder = folder_of(file)
+            if stated != _ending(file):
+                return False
+            if folder == folder_of(source) or name_of(folder) == name_of(folder_of(name)):
+                return True
+            others = self._folders_by_ending
+            return not others or not (folder_rank(folder, self.root) < 0 or stated in others)
+        if stated is None or _ending(file) in (stated, ".jpg"):
+            return True
+        return not self._still_has(stated, folder_of(file))
+
+    def _still_has(self, ending: str, folder: str) -> bool:
+        """Whether images with `ending` lie where those in `folder` would have replaced them."""
+        if (ending, folder) not in self._unconverted:
+            split, rank = self.split_of(f"{folder}/"), folder_rank(folder, self.root)
+            self._unconverted[ending, folder] = any(
+                split in (self.split_of(f"{other}/"), None)
+                and folder_rank(other, self.root) >= rank
+                for other in self._folders_by_ending.get(ending, ())
+            )
+        return self._unconverted[ending, folder]
+
+    def image_of(self, source: str, stated: str, split: str | None) -> str:
+        """The image of a label file that is named after it, and also states its name inside.
+
+        The file's own name comes first, because the stated one goes stale when files are renamed.
+        """
+        if stem_key(stated) == stem_key(own := stem_of(source)):
+            return self.find_image(own if suffix_of(own) in SUFFIXES else stated, source, split)
+        if found := self.find_image(own, source, split):
+            return found
+        taken = os.path.exists(
+            f"{folder_of(source)}/{stem_of(stated)}{source[source.rfind('.') :]}"
+        )
+        return "" if taken else self.find_image(stated, source, split)
 
     def fit(self, file: str, name: str, source: str, split: str | None) -> tuple[int, ...]:
         """How well `file` answers to `name` in `source`; greater is better."""
@@ -173,14 +266,37 @@ class Tree:
             _shared(folders[::-1], near[::-1]),
             name_of(file) == name_of(name),
             name_of(file).lower() == name_of(name).lower(),
+            stem_of(file) == name_of(name),
             "jpegimages" in folders or "images" in folders,
             -len(folders),
         )
 
 
-def _key(stem: str) -> str:
-    """macOS stores the accents in file names as characters of their own."""
-    return unicodedata.normalize("NFC", stem).lower()
+def note_unreadable(files: Iterable[str], problems: Problems) -> None:
+    """Name the images among `files` that are of a kind that cannot be read."""
+    for file in files:
+        if (ending := suffix_of(file)) in UNREADABLE_SUFFIXES:
+            message = f"{ending} files cannot be read; left out. Save it as PNG, TIFF or JPEG"
+            problems.add("images of an unknown kind", file, message)
+
+
+def same_size(a: str, b: str) -> bool:
+    """Whether two files both exist, and are as long as copies would be."""
+    return os.path.isfile(a) and os.path.isfile(b) and os.path.getsize(a) == os.path.getsize(b)
+
+
+def _as_written(name: str, source: str) -> str:
+    """The image at the path `name` from the folder of `source`, or an empty string."""
+    if "/" not in name or suffix_of(name) not in SUFFIXES:
+        return ""
+    path = os.path.join(folder_of(source), name)
+    return os.path.normpath(path).replace(os.sep, "/") if os.path.isfile(path) else ""
+
+
+def _ending(file: str) -> str:
+    """One spelling for each kind of file."""
+    suffix = suffix_of(file)
+    return ".jpg" if suffix in JPEG else ".tif" if suffix == ".tiff" else suffix
 
 
 def _shared(a: list[str], b: list[str]) -> int:
@@ -189,8 +305,9 @@ def _shared(a: list[str], b: list[str]) -> int:
 
 
 def _holds_images(name: str) -> bool:
-    return bool(_IMAGE_FOLDER.fullmatch(name) or split_named(name))
+    return bool(_IMAGE_FOLDER.fullmatch(name) or parse(name).word)
 
 
-def _images_in(files: Iterable[str]) -> list[str]:
-    return [file for file in files if suffix_of(file) in SUFFIXES]
+def images_in(files: Iterable[str]) -> list[str]:
+    """The files that are images, of a readable kind or not."""
+    return [file for file in files if suffix_of(file) in IMAGE_LIKE]

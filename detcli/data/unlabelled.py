@@ -8,7 +8,7 @@ import numpy as np
 
 from detcli.data.formats.builder import Labels, Status
 from detcli.data.table import Problems
-from detcli.data.tree import folder_of
+from detcli.data.tree import folder_of, name_of
 
 MissingLabels = Literal["auto", "background", "skip"]  # what an absent label file means
 UNLABELLED = "unlabelled images"
@@ -26,9 +26,11 @@ def drop_unlabelled(part: Labels, problems: Problems, missing: MissingLabels = "
         np.flatnonzero(status == Status.UNLABELLED).tolist(), "was skipped or not reached"
     )
     absent = np.flatnonzero(np.isin(status, (Status.LISTED, Status.NO_FILE)) & (table.files != ""))
-    if missing == "skip" or (missing == "auto" and not (status == Status.LABELLED).any()):
+    if missing == "skip":
         causes |= dict.fromkeys(absent.tolist(), "has no label file")
     elif missing == "auto":
+        if not (status == Status.LABELLED).any():  # a list of test images says nothing of them
+            status = np.where(status == Status.LISTED, Status.NO_FILE, status)
         causes |= _unreached(table.files.tolist(), status.tolist())
     for row in absent.tolist():
         if row not in causes:
@@ -40,7 +42,7 @@ def drop_unlabelled(part: Labels, problems: Problems, missing: MissingLabels = "
             UNLABELLED, table.files[row] or table.names[row], f"left out: it {cause}{advice}"
         )
         keep[row] = False
-    return Labels(part.split, table.select_images(keep), part.normalised)
+    return part.select_images(keep)
 
 
 def _unreached(files: list[str], status: list[int]) -> dict[int, str]:
@@ -49,16 +51,14 @@ def _unreached(files: list[str], status: list[int]) -> dict[int, str]:
     for row, file in enumerate(files):
         folders[folder_of(file)].append(row)
     causes: dict[int, str] = {}
-    for rows in folders.values():
+    for folder, rows in folders.items():
         labelled = [files[row] for row in rows if status[row] == Status.LABELLED]
-        # A word that the labelled images have too, as in `empty_shelves/`, says nothing.
-        words = set(_SAYS_BACKGROUND.findall(_last_parts(labelled[0]))) if labelled else set()
-        absent = [
-            row
-            for row in rows
-            if status[row] == Status.NO_FILE
-            and words.issuperset(_SAYS_BACKGROUND.findall(_last_parts(files[row])))
-        ]
+        absent = [row for row in rows if status[row] == Status.NO_FILE and files[row]]
+        if not absent or (not labelled and _SAYS_BACKGROUND.match(name_of(folder))):
+            continue
+        # A word that the labelled images have too, as in `empty_shelf_1.jpg`, says nothing.
+        if not any(map(_says_background, labelled[:20])):
+            absent = [row for row in absent if not _says_background(files[row])]
         if not labelled or len(absent) > max(MOST_BACKGROUND * len(rows), 1):
             cause = (
                 f"is one of {len(absent):,} in a folder of {len(rows):,} that have no label file"
@@ -72,9 +72,8 @@ def _unreached(files: list[str], status: list[int]) -> dict[int, str]:
     return causes
 
 
-def _last_parts(file: str) -> str:
-    """A file's name and its folder's."""
-    return "/".join(file.split("/")[-2:])
+def _says_background(file: str) -> bool:
+    return bool(_SAYS_BACKGROUND.search(name_of(file)))
 
 
 def _natural(file: str) -> str:

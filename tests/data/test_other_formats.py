@@ -79,7 +79,7 @@ def test_label_studio_regions(tmp_path):
     ]
     write(tmp_path / "export.json", tasks)
     assert boxes_of(tmp_path) == [CAT] * 4
-    assert kinds(read_dataset(tmp_path)) == {"tasks not labelled"}
+    assert kinds(read_dataset(tmp_path)) == {"unlabelled images"}
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_rows_as_people_save_them(tmp_path, rows):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ("10 10 50 10 50 40 10 40 plane 0", "line 1: .*DOTA"),
+        (ROW + "10 10 50 10 50 40 10 40 plane 0", "line 2: .*DOTA"),
         (ROW + "2 0.5 0.5 0.2 0.4", "a.txt, line 2: .*class 2"),
         ("-1 0.5 0.5 0.2 0.4", "class -1"),
         ("0 50 25 20 20", "not pixels"),

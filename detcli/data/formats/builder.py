@@ -1,19 +1,17 @@
 """What readers share: collecting rows into tables, and reading numbers as people write them."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from detcli.data.formats.shapes import Box, bounding_box, joined_box, turned_box
+from detcli.data.formats.shapes import Box, joined_box
 from detcli.data.table import Problems, Table, default_ids, text_column
-from detcli.data.tree import Tree, folder_of, name_of
+from detcli.data.tree import Tree, folder_of, name_of, stem_key
 from detcli.errors import UserError
 from detcli.ops.boxes import to_xywh
-
-__all__ = ["Box", "Builder", "Labels", "Status", "bounding_box", "flag", "number", "turned_box"]
 
 
 class Status(IntEnum):
@@ -37,6 +35,11 @@ class Labels(NamedTuple):
     normalised: bool = False
     status: np.ndarray | None = None  # (N,) of `Status`; None if all are labelled
 
+    def select_images(self, keep: np.ndarray) -> "Labels":
+        """The images that the (N,) mask `keep` picks."""
+        status = None if self.status is None else self.status[keep]
+        return self._replace(table=self.table.select_images(keep), status=status)
+
 
 class Builder:
     """Collects images and boxes for formats that name each box's class."""
@@ -51,6 +54,7 @@ class Builder:
         self._status: list[Status] = []
         self._regions: list[tuple[float, ...]] = []
         self._groups: dict[Hashable, int] = {}
+        self._numbered: int | None = None
 
     def add_image(
         self,
@@ -105,16 +109,21 @@ class Builder:
         """Note a shape that has no box, such as a point."""
         self.problems.add("shapes without a box", source, f"a '{kind}' shape was left out")
 
-    def add_unlabelled_images(self) -> None:
-        """Add the images without a label file that lie among labelled ones. Whether they are
-        background is decided later, for all formats alike."""
+    def add_unlabelled_images(self, status: Status = Status.NO_FILE) -> None:
+        """Add the images that no label names. `unlabelled.py` decides which are background."""
         known = {image[1] for image in self.images}
         splits = {folder_of(image[1]): image[3] for image in self.images}
-        for file in self.tree.images:
-            if file not in known and folder_of(file) in splits:
-                self.add_image(
-                    name_of(file), file, splits[folder_of(file)], file=file, status=Status.NO_FILE
-                )
+        rest = [file for file in self.tree.images if file not in known]
+        rest = [file for file in rest if file not in self.tree.masks]
+        for file in rest:
+            if folder_of(file) in splits:
+                self.add_image(name_of(file), file, splits[folder_of(file)], (0, 0), file, status)
+        self._numbered = len(self.images)  # a stray logo must not change the ids of the rest
+        if status == Status.NO_FILE and (apart := [f for f in rest if folder_of(f) not in splits]):
+            stems = {(stem_key(file), self.tree.split_of(file)) for file in known}
+            for file in apart:
+                if (stem_key(file), self.tree.split_of(file)) not in stems:  # else a preview
+                    self.add_image(name_of(file), file, None, (0, 0), file, status)
 
     def finish(self, normalised: bool = False, first_id: int = 1) -> list[Labels]:
         """One table per split. Classes that no list declares follow in sorted order."""
@@ -126,13 +135,14 @@ class Builder:
         regions = np.array(sorted(self._regions), np.float64).reshape(-1, 5)
         classes = self.declared + sorted(self.index.keys() - self.declared)
         places = np.argsort([self.index[name] for name in classes])
+        ids = default_ids(names[: self._numbered])
         table = Table(
             classes=classes,
             category_ids=list(range(first_id, first_id + len(classes))),
             names=text_column(names),
             files=text_column(files),
             sources=text_column(sources),
-            ids=default_ids(names),
+            ids=np.r_[ids, ids.max(initial=0) + 1 + np.arange(len(names) - len(ids))],
             sizes=np.array([widths, heights]).T.round().astype(np.int64),
             image=rows[:, 0].astype(np.int64),
             label=places[rows[:, 1].astype(np.int64)].astype(np.int64),
@@ -143,12 +153,15 @@ class Builder:
             region_image=regions[:, 0].astype(np.int64),
             region_xywh=to_xywh(regions[:, 1:]),
         )
-        status = np.array(self._status)
-        masks = {split: np.array([s == split for s in splits]) for split in dict.fromkeys(splits)}
-        return [
-            Labels(split, table.select_images(mask), normalised, status[mask])
-            for split, mask in masks.items()
-        ]
+        return by_split(Labels(None, table, normalised, np.array(self._status)), splits)
+
+
+def by_split(labels: Labels, splits: Sequence[str | None]) -> list[Labels]:
+    """The labels of each split, given the split of each image."""
+    return [
+        labels.select_images(np.array([s == split for s in splits]))._replace(split=split)
+        for split in dict.fromkeys(splits)
+    ]
 
 
 def number(text: str | None, place: str, what: str) -> float:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -11,10 +12,12 @@ import msgspec
 import numpy as np
 
 from detcli.console import log
-from detcli.data.formats.builder import Labels
+from detcli.data.formats.builder import Labels, by_split
+from detcli.data.formats.coco_shapes import upright_box
 from detcli.data.formats.documents import json_keys
+from detcli.data.formats.shapes import cvat_rotation
 from detcli.data.table import Id, Problems, Table, text_column
-from detcli.data.tree import Tree, name_of, split_named, stem_of
+from detcli.data.tree import Tree, name_of, stem_of
 from detcli.errors import UserError
 from detcli.files import read_json, write_json
 
@@ -34,6 +37,7 @@ class Image(msgspec.Struct, gc=False):
 
 class Attributes(msgspec.Struct, gc=False):
     difficult: Any = False
+    rotation: Any = 0
 
 
 class Annotation(msgspec.Struct, gc=False):
@@ -42,7 +46,14 @@ class Annotation(msgspec.Struct, gc=False):
     bbox: tuple[float, float, float, float]
     area: float | None = None
     iscrowd: bool | float | None = False
-    attributes: Attributes | list[Any] | str | None = None  # where CVAT puts `difficult`
+    attributes: Attributes | list[Any] | str | None = None  # where CVAT puts its own
+
+
+class LooseAnnotation(Annotation, kw_only=True):
+    """Slower to parse, so only for files in which some `bbox` is not the object's box."""
+
+    bbox: Any = None
+    segmentation: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class Category(msgspec.Struct, gc=False):
@@ -57,9 +68,13 @@ class Document(msgspec.Struct, gc=False):
     info: Any = None
 
 
+class LooseDocument(Document):
+    annotations: list[LooseAnnotation] = []  # type: ignore[assignment]
+
+
 def find(tree: Tree) -> list[str]:
     """COCO files. One that is named like one counts too, so that a broken one is not skipped."""
-    found = []
+    found, sure = [], False
     for file in tree.files(".json"):
         keys = ("images", "annotations", "categories", "bbox", "shapes", "caption")
         is_list, seen = json_keys(file, *keys)
@@ -67,14 +82,34 @@ def find(tree: Tree) -> list[str]:
         named = named or re.fullmatch(r"(?i)(train|val|valid|test)\d*", stem_of(file))
         if not (is_list or "shapes" in seen) and (named or len(seen - {"caption"}) > 1):
             found.append(file)
+            sure = sure or len(seen - {"caption"}) > 1 or not _is_other(file)
+    if not sure:
+        return []
     # COCO's own download holds captions and keypoints of the same images too.
     others = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
     return [file for file in found if not name_of(file).startswith(others)] or found
 
 
+def _is_other(file: str) -> bool:
+    """Whether a file is sound JSON without COCO's keys. They may lie deep in a large file."""
+    try:
+        return not {"images", "categories"} <= read_json(file, dict[str, msgspec.Raw]).keys()
+    except UserError:
+        return False
+
+
 def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
-    """One table per file."""
-    return [_read_file(tree, file, problems) for file in files]
+    """One table per file; of a file whose images lie in the folders of several splits, one each."""
+    parts = []
+    for file in files:
+        part = _read_file(tree, file, problems)
+        if part.split is None and not tree.given:
+            splits = [tree.split_of(image) for image in part.table.files]
+            if len({split for split, image in zip(splits, part.table.files) if image}) > 1:
+                parts += by_split(part, splits)
+                continue
+        parts.append(part)
+    return parts
 
 
 def places_of(ids: list[Id]) -> dict[Id, int]:
@@ -107,14 +142,14 @@ def look_up(rows: list[Any], field: str, places: dict[Id, int]) -> np.ndarray:
 
 
 def _read_file(tree: Tree, file: str, problems: Problems) -> Labels:
-    document: Document = read_json(file, Document)
+    document, xywh = _parse(file, problems)
     images, rows = document.images, document.annotations
     if isinstance(document.info, dict) and (model := document.info.get(MODEL_MARK)):
         log.info(
             f"note: {name_of(file)} is model-labelled: a score on it measures agreement with "
             f"{str(model)[:200]}, not the truth."
         )
-    split = split_named(stem_of(file)) or tree.split_of(file)
+    split = tree.split_of_labels(file)
     ids = [image.id for image in images]
     category_ids = [category.id for category in document.categories]
     places = {}
@@ -140,12 +175,40 @@ def _read_file(tree: Tree, file: str, problems: Problems) -> Labels:
         sizes=np.array([(i.width or 0, i.height or 0) for i in images], np.int64).reshape(-1, 2),
         image=places["image"],
         label=places["category"],
-        xywh=box_column(rows),
+        xywh=xywh,
         area=column(rows, "area"),  # None becomes NaN
         crowd=column(rows, "iscrowd", bool),
         difficult=np.array([bool(r.attributes) and _difficult(r.attributes) for r in rows], bool),
     )
     return Labels(split, table.select_boxes(np.argsort(table.image, kind="stable")))
+
+
+def _parse(file: str, problems: Problems) -> tuple[Document, np.ndarray]:
+    """The document, and the (M, 4) upright `xywh` box of each of its annotations."""
+    with suppress(UserError):  # if the fault is not a `bbox`, the loose schema raises it again
+        document: Document = read_json(file, Document)
+        xywh = box_column(document.annotations)
+        turned = any(_rotation(row.attributes) for row in document.annotations if row.attributes)
+        if not turned and xywh[:, 2:].any(1).all():
+            return document, xywh
+    loose: LooseDocument = read_json(file, LooseDocument)
+    rows = []
+    for number, row in enumerate(loose.annotations):
+        place = f"{file}: annotations[{number}]"
+        box = upright_box(row.bbox, row.segmentation, _rotation(row.attributes), place)
+        if box is None:
+            message = f"annotations[{number}] has no bbox and no segmentation; left out"
+            problems.add("shapes without a box", file, message)
+        else:
+            rows.append(msgspec.structs.replace(row, bbox=box, area=row.area or None))
+    loose.annotations = rows
+    return loose, box_column(rows)
+
+
+def _rotation(attributes: object) -> float:
+    if isinstance(attributes, Attributes) and attributes.rotation:
+        return cvat_rotation(attributes.rotation)
+    return 0
 
 
 def _difficult(attributes: object) -> bool:

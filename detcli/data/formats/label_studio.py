@@ -1,20 +1,22 @@
-"""Label Studio's JSON export: a list of tasks, with regions in percent of the image."""
+"""Label Studio's JSON and JSON-MIN exports: tasks, with regions in percent of the image."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import unquote
 
 import msgspec
 
-from detcli.data.formats.builder import Box, Builder, Labels, bounding_box, turned_box
+from detcli.data.formats.brush import brush_box
+from detcli.data.formats.builder import Builder, Labels, Status
 from detcli.data.formats.documents import json_keys
-from detcli.data.images import SUFFIXES
+from detcli.data.formats.shapes import Box, bounding_box, ellipse_box, turned_box
 from detcli.data.table import Problems
-from detcli.data.tree import Tree, name_of, split_named, stem_of, suffix_of
+from detcli.data.tree import IMAGE_LIKE, Tree, name_of, suffix_of
 from detcli.errors import UserError
 from detcli.files import read_json
 
 NAME = "label-studio"
+SHAPES = ("rectangle", "polygon", "ellipse", "brush")
 
 
 class Value(msgspec.Struct):
@@ -23,9 +25,14 @@ class Value(msgspec.Struct):
     width: float | None = None
     height: float | None = None
     rotation: float = 0
+    rx: float | None = msgspec.field(default=None, name="radiusX")
+    ry: float | None = msgspec.field(default=None, name="radiusY")
+    rle: list[Annotated[int, msgspec.Meta(ge=0, le=255)]] = []
     points: list[tuple[float, float]] = []
     rectanglelabels: list[str] = []
     polygonlabels: list[str] = []
+    ellipselabels: list[str] = []
+    brushlabels: list[str] = []
     labels: list[str] = []
 
 
@@ -50,35 +57,69 @@ class Task(msgspec.Struct):
 
 def find(tree: Tree) -> list[str]:
     """JSON lists of tasks."""
-    keys = ("annotations", "original_width", "annotation_id")
-    seen = {file: json_keys(file, *keys) for file in tree.files(".json")}
-    for file, (is_list, found) in seen.items():
-        if is_list and found == {"original_width", "annotation_id"}:
-            raise UserError(f"{file}: this is Label Studio's JSON-MIN. Export JSON instead.")
-    return [file for file, (is_list, found) in seen.items() if is_list and "annotations" in found]
+    return [file for file in tree.files(".json") if _kind(file)]
+
+
+def _kind(file: str) -> str | None:
+    keys = ("annotations", "data", "result", "original_width", "annotation_id")
+    is_list, found = json_keys(file, *keys)
+    if is_list and "annotations" in found and found & {"data", "result"}:
+        return "JSON"
+    return "JSON-MIN" if is_list and "original_width" in found and "result" not in found else None
 
 
 def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
     """Read one annotation per task: the one marked as ground truth, or else the last."""
     builder = Builder(tree, problems)
     for file in files:
-        split = split_named(stem_of(file)) or tree.split_of(file)
-        for task in read_json(file, list[Task]):
+        split = tree.split_of_labels(file)
+        for task in read_json(file, list[Task]) if _kind(file) == "JSON" else _minimal_tasks(file):
             name = _image_name(task, file)
-            done = [item for item in task.annotations if not item.was_cancelled]
-            if not done:
-                problems.add("tasks not labelled", file, f"{name} was skipped or not reached")
-                continue
-            if len(done) > 1:
-                problems.add("several annotations", file, f"{name}: took ground truth or the last")
-            regions = max(reversed(done), key=lambda item: item.ground_truth).result
             # An upload is stored under its own name with eight hex digits in front.
             path = tree.find_image(name, file, split) or tree.find_image(
                 re.sub("^[0-9a-f]{8}-", "", name_of(name)), file, split
             )
-            image = builder.add_image(name_of(path or name), file, split, file=path)
-            _add_regions(builder, image, regions, file)
+            done = [item for item in task.annotations if not item.was_cancelled]
+            status = Status.LABELLED if done else Status.UNLABELLED
+            image = builder.add_image(name_of(path or name), file, split, (0, 0), path, status)
+            if len(done) > 1:
+                problems.add("several annotations", file, f"{name}: took ground truth or the last")
+            if done:
+                regions = max(reversed(done), key=lambda item: item.ground_truth).result
+                _add_regions(builder, image, regions, file)
     return builder.finish(normalised=True)
+
+
+def _minimal_tasks(file: str) -> list[Task]:
+    """JSON-MIN has an entry per annotation: the task's data, and each tag's regions by its name."""
+    tasks: dict[object, Task] = {}
+    for number, entry in enumerate(read_json(file, list[dict[str, Any]])):
+        data = {key: value for key, value in entry.items() if isinstance(value, str)}
+        task = tasks.setdefault(str(entry.get("id", f"#{number}")), Task(data, []))
+        values = [
+            value
+            for values in entry.values()
+            if isinstance(values, list)
+            for value in values
+            if isinstance(value, dict) and "original_width" in value
+        ]
+        if values or entry.get("annotation_id"):
+            try:
+                regions = msgspec.convert(list(map(_as_region, values)), list[Region], strict=False)
+            except msgspec.ValidationError as error:
+                raise UserError(f"{file}, entry {number + 1}: {error}.") from None
+            task.annotations.append(Annotation(regions))
+    return list(tasks.values())
+
+
+def _as_region(value: dict[str, Any]) -> dict[str, Any]:
+    """JSON-MIN drops a region's type and id. Its fields show the type; its place is the id."""
+    kinds = {"height": "rectangle", "points": "polygon", "radiusX": "ellipse", "rle": "brush"}
+    kind = next((kind for key, kind in kinds.items() if key in value), "keypoint")
+    if "labels" in value:
+        kind = "labels"
+    place = repr([value.get(key) for key in ("x", "y", *kinds)])
+    return {**value, "type": kind, "id": place, "value": value}
 
 
 def _image_name(task: Task, file: str) -> str:
@@ -86,7 +127,7 @@ def _image_name(task: Task, file: str) -> str:
         # Local storage and uploads behind a proxy have the path in the query.
         query = re.search(r"[?&](?:d|filepath)=(.*)", str(value))
         name = unquote(query[1] if query else str(value).partition("?")[0])
-        if suffix_of(name) in SUFFIXES:
+        if suffix_of(name) in IMAGE_LIKE:
             return name.replace("\\", "/")
     raise UserError(f"{file}: a task's data names no image file.")
 
@@ -98,23 +139,33 @@ def _add_regions(builder: Builder, image: int, regions: list[Region], file: str)
         value = region.value
         if region.type in ("labels", "choices", "textarea", "relation"):
             continue
-        if not region.type.startswith(("rectangle", "polygon")):
+        if not region.type.startswith(SHAPES) or not (box := _box(region, file)):
             builder.skip_shape(file, region.type)
             continue
-        x1, y1, x2, y2 = (percent / 100 for percent in _percent_box(region, file))
-        for name in value.rectanglelabels or value.polygonlabels or labels.get(region.id) or [""]:
-            builder.add_box(image, name, (x1, y1, x2, y2))
+        own = value.rectanglelabels + value.polygonlabels + value.ellipselabels + value.brushlabels
+        for name in own or labels.get(region.id) or [""]:
+            builder.add_box(image, name, box)
 
 
-def _percent_box(region: Region, file: str) -> Box:
-    value = region.value
-    if value.points:
-        return bounding_box(*zip(*value.points))
-    if value.x is None or value.y is None or value.width is None or value.height is None:
-        raise UserError(f"{file}: the region '{region.id}' lacks x, y, width or height.")
-    # A rectangle turns about its top-left corner, in pixels, where the axes have one scale.
-    aspect = (region.original_width or 1) / (region.original_height or 1)
-    x, y = value.x * aspect, value.y
-    box = (x, y, x + value.width * aspect, y + value.height)
-    x1, y1, x2, y2 = turned_box(box, value.rotation, (x, y))
-    return x1 / aspect, y1, x2 / aspect, y2
+def _box(region: Region, file: str) -> Box | None:
+    """In shares of the image. Shapes turn in pixels, where both axes have one scale."""
+    value, width, height = region.value, region.original_width or 1, region.original_height or 1
+    across, down = width / 100, height / 100
+    if region.type.startswith("brush"):
+        try:
+            box = brush_box(bytes(value.rle), max(int(region.original_width), 1))
+        except ValueError:
+            raise UserError(f"{file}: a brush region's rle is absent or cut short.") from None
+    elif value.points:
+        box = bounding_box(*zip(*((x * across, y * down) for x, y in value.points)))
+    else:
+        is_ellipse = region.type.startswith("ellipse")
+        w, h = (value.rx, value.ry) if is_ellipse else (value.width, value.height)
+        if value.x is None or value.y is None or w is None or h is None:
+            raise UserError(f"{file}: the region '{region.id}' lacks x, y or its size.")
+        x, y, w, h = value.x * across, value.y * down, w * across, h * down
+        if is_ellipse:  # (x, y) is its centre, but a rectangle's top-left corner
+            box = ellipse_box(x, y, w, h, value.rotation)
+        else:
+            box = turned_box((x, y, x + w, y + h), value.rotation, (x, y))
+    return box and (box[0] / width, box[1] / height, box[2] / width, box[3] / height)

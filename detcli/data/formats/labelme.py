@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
-from detcli.data.formats.builder import Builder, Labels, bounding_box
+from detcli.data.formats.builder import Builder, Labels
 from detcli.data.formats.documents import json_keys
+from detcli.data.formats.shapes import bounding_box, ellipse_box
 from detcli.data.table import Problems
 from detcli.data.tree import Tree, folder_of, name_of, stem_of
 from detcli.files import read_json
@@ -18,6 +19,7 @@ class Shape(msgspec.Struct):
     label: str | int
     points: list[tuple[float, float]]
     shape_type: str | None = None  # early versions had only polygons
+    group_id: int | str | None = None
     flags: dict[str, Any] | None = None
     difficult: bool | None = False
 
@@ -42,25 +44,35 @@ def find(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
-    """Read every shape that has a bounding box."""
+    """Read every shape that has a bounding box. Those of one label and group are one object."""
     builder = Builder(tree, problems)
     for file in files:
         document: Document = read_json(file, Document)
         split, stated = tree.split_of(file), document.image_path.replace("\\", "/")
-        own = stated if stem_of(stated) == stem_of(file) else stem_of(file)
-        path = tree.find_image(own, file, split) or tree.find_image(stated, file, split)
+        path = tree.image_of(file, stated, split)
         size = (document.image_width or 0, document.image_height or 0)
-        image = builder.add_image(name_of(path or stated) or own, file, split, size, path)
+        image = builder.add_image(name_of(path or stated) or stem_of(file), file, split, size, path)
         for shape in document.shapes:
-            kind, points = (shape.shape_type or "polygon").lower(), shape.points
-            if kind in ("point", "points", "line", "linestrip") or len(points) < 2:
-                builder.skip_shape(file, kind)
-                continue
-            if kind == "circle":  # its centre, then a point on its edge
-                (x, y), radius = points[0], math.dist(points[0], points[1])
-                points = [(x - radius, y - radius), (x + radius, y + radius)]
-            difficult = bool(shape.difficult or (shape.flags or {}).get("difficult"))
-            builder.add_box(image, str(shape.label), bounding_box(*zip(*points)), False, difficult)
+            _add_shape(builder, image, shape, file)
     if not tree.given:
         builder.add_unlabelled_images()
     return builder.finish()
+
+
+def _add_shape(builder: Builder, image: int, shape: Shape, file: str) -> None:
+    kind, points = (shape.shape_type or "polygon").lower(), shape.points
+    if kind in ("point", "points", "line", "linestrip") or len(points) < 2:
+        builder.skip_shape(file, kind)
+        return
+    if kind == "circle":  # its centre, then a point on its edge
+        radius = math.dist(points[0], points[1])
+        box = ellipse_box(*points[0], radius, radius)
+    else:
+        box = bounding_box(*zip(*points))
+    label = str(shape.label).strip()
+    if label == "__ignore__":
+        builder.add_ignored_region(image, box)
+    elif label != "_background_":  # LabelMe's name for a hole in another shape
+        difficult = bool(shape.difficult or (shape.flags or {}).get("difficult"))
+        group = None if shape.group_id == "" else shape.group_id
+        builder.add_box(image, label, box, False, difficult, group)

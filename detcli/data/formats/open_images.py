@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from detcli import limits
 from detcli.data.formats.builder import Builder, Labels, flag, number
 from detcli.data.table import Problems
-from detcli.data.tree import Tree, name_of, split_named, stem_of
+from detcli.data.tree import Tree, name_of
 from detcli.errors import UserError
 from detcli.files import open_input, read_text
 
@@ -18,12 +18,12 @@ COLUMNS = ("imageid", "labelname", *CORNERS)
 
 
 def find(tree: Tree) -> list[str]:
-    """CSV files with the columns ImageID and XMin."""
+    """CSV files with the columns ImageID, LabelName and XMin."""
     found = []
     for file in tree.files(".csv", ".tsv"):
         with open_input(file, limits.TEXT_BYTES) as stream:
             head = stream.read(4096).replace(b"\0", b"").lower()
-        if tree.given or (b"imageid" in head and b"xmin" in head):
+        if all(column in head for column in (b"imageid", b"labelname", b"xmin")):
             found.append(file)
     return found
 
@@ -32,7 +32,7 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
     """Read the boxes. `IsGroupOf` marks a crowd; a class description file gives the names."""
     builder, names = Builder(tree, problems), _class_names(tree)
     for file in files:
-        split = split_named(stem_of(file)) or tree.split_of(file)
+        split = tree.split_of_labels(file)
         images: dict[str, int] = {}
         for place, row in _rows(file):
             if not (name := row["imageid"]):

@@ -36,6 +36,16 @@ def ellipse_box(x: float, y: float, rx: float, ry: float, degrees: float = 0) ->
     return x - across, y - down, x + across, y + down
 
 
+def cvat_rotation(value: object) -> float:
+    """The angle in the attribute `rotation` of CVAT's COCO and VOC exports. A user's own attribute
+    of that name, such as `left`, gives 0."""
+    try:
+        degrees = float(str(value or 0).replace(",", "."))
+    except ValueError:
+        return 0
+    return degrees if math.isfinite(degrees) else 0
+
+
 def _cos_sin(degrees: float) -> tuple[float, float]:
     """Rounded, so that a quarter turn leaves whole pixels whole."""
     radians = math.radians(degrees)

@@ -1,14 +1,16 @@
 """Pascal VOC: one XML file per image, `xyxy` in pixels, splits in `ImageSets/Main`."""
 
+import math
+import re
 from pathlib import Path
 
 from lxml import etree
 
 from detcli.data.formats.builder import Builder, Labels, Status, flag, number
 from detcli.data.formats.documents import Element, read_xml, xml_root
-from detcli.data.images import SUFFIXES
+from detcli.data.formats.shapes import Box, bounding_box, cvat_rotation, turned_box
 from detcli.data.table import Problems, Table
-from detcli.data.tree import Tree, folder_of, name_of, split_named, stem_of, suffix_of
+from detcli.data.tree import Tree, folder_of, name_of, split_named, stem_key, stem_of
 from detcli.errors import UserError
 from detcli.files import read_lines
 from detcli.ops.boxes import to_xyxy
@@ -40,13 +42,12 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
         return builder.finish()
     by_stem: dict[str, list[str]] = {}
     for file in files:
-        by_stem.setdefault(stem_of(file).lower(), []).append(file)
+        by_stem.setdefault(stem_key(stem_of(file)), []).append(file)
     unlisted = dict.fromkeys(files)
     for source, split in listed:
         for line in read_lines(source):
             name = line.replace("\\", "/")
-            stem = stem_of(name) if suffix_of(name) in {*SUFFIXES, ".xml"} else name_of(name)
-            if candidates := by_stem.get(stem.lower()):
+            if candidates := by_stem.get(stem_key(re.sub(r"(?i)\.xml$", "", name))):
                 file = max(candidates, key=lambda file: tree.fit(file, name, source, split))
                 unlisted.pop(file, None)
                 _read_file(builder, file, split)
@@ -83,19 +84,45 @@ def _read_file(builder: Builder, file: str, split: str | None) -> None:
     if root.tag != "annotation":
         raise UserError(f"{file}: expected a Pascal VOC <annotation>, found <{root.tag!s}>.")
     stated = (root.findtext("filename") or "").strip().replace("\\", "/")
-    # The XML's own name comes first, because <filename> goes stale when files are renamed.
-    own = name_of(stated) if stem_of(stated) == stem_of(file) else stem_of(file)
-    path = builder.tree.find_image(own, file, split) or builder.tree.find_image(stated, file, split)
+    path = builder.tree.image_of(file, stated, split)
     width, height = (
         number((root.findtext(f"size/{side}") or "").strip() or "0", file, f"<{side}>")
         for side in ("width", "height")
     )
-    image = builder.add_image(name_of(path) or stated or own, file, split, (width, height), path)
+    name = name_of(path) or (
+        stated if stem_key(stated) == stem_key(stem_of(file)) else stem_of(file)
+    )
+    image = builder.add_image(name, file, split, (width, height), path)
     for item in root.iterfind("object"):
         place = f"{file}, line {item.sourceline}"
-        x1, y1, x2, y2 = (number(item.findtext(f"bndbox/{c}"), place, f"<{c}>") for c in CORNERS)
-        difficult = flag(item.findtext("difficult"), place, "<difficult>")
-        builder.add_box(image, item.findtext("name") or "", (x1, y1, x2, y2), difficult=difficult)
+        if not flag(item.findtext("deleted"), place, "<deleted>"):
+            difficult = flag(item.findtext("difficult"), place, "<difficult>")
+            builder.add_box(image, item.findtext("name") or "", _box(item, place), False, difficult)
+
+
+def _box(item: Element, place: str) -> Box:
+    """An object's `bndbox`, turned as CVAT says; else roLabelImg's turned box, or a polygon."""
+
+    def values(shape: str, *tags: str) -> list[float]:
+        return [number(item.findtext(f"{shape}/{tag}"), place, f"<{tag}>") for tag in tags]
+
+    if item.find("bndbox") is None:
+        if item.find("robndbox") is not None:
+            x, y, w, h, radians = values("robndbox", "cx", "cy", "w", "h", "angle")
+            return turned_box((x - w / 2, y - h / 2, x + w / 2, y + h / 2), math.degrees(radians))
+        points = item.findall("polygon//*")  # as <x1>, <y1>, <x2>, or as <pt> with <x> and <y>
+        xs, ys = (
+            [number(p.text, place, "a point") for p in points if re.fullmatch(rf"{axis}\d*", p.tag)]
+            for axis in "xy"
+        )
+        if xs and ys:
+            return bounding_box(xs, ys)
+    x1, y1, x2, y2 = values("bndbox", *CORNERS)
+    degrees = 0.0
+    for attribute in item.iterfind("attributes/attribute"):
+        if attribute.findtext("name") == "rotation":
+            degrees = cvat_rotation(attribute.findtext("value"))
+    return turned_box((x1, y1, x2, y2), degrees)
 
 
 def image_folder(split: str) -> str:

@@ -1,6 +1,5 @@
 """YOLO: one text file per image, rows of `class cx cy w h` as shares of the image."""
 
-import math
 from functools import partial
 from pathlib import Path
 
@@ -8,11 +7,10 @@ import numpy as np
 import yaml
 
 from detcli.data.formats import yolo_layout
-from detcli.data.formats.builder import Builder, Labels, Status, bounding_box, number
+from detcli.data.formats.builder import Builder, Labels
+from detcli.data.formats.yolo_rows import read_rows, scored_boxes, starts_with_box
 from detcli.data.table import Problems, Table
 from detcli.data.tree import Tree, name_of, stem_of
-from detcli.errors import UserError
-from detcli.files import read_text
 from detcli.parallel import in_processes
 
 NAME = "yolo"
@@ -25,19 +23,23 @@ find = yolo_layout.find
 def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
     """Read each listed image's label file."""
     layout = yolo_layout.read(tree, files, problems)
-    builder = Builder(layout.tree, problems, layout.classes)
-    read_file = partial(
-        _read_file, count=len(layout.classes) or MAX_CLASSES, keypoints=layout.keypoints
-    )
-    parsed = in_processes(read_file, [source for _, _, source, _ in layout.images])
-    for (rows, extra), (name, file, source, split) in zip(parsed, layout.images):
-        status = Status.LABELLED if source else Status.NO_FILE
+    builder = Builder(tree, problems, layout.classes)
+    sources = [source for _, _, source, _, _ in layout.images]
+    if (box_first := layout.box_first) is None:
+        box_first = starts_with_box([source for source in sources if source])
+    read_file = partial(read_rows, classes=len(layout.classes) or MAX_CLASSES, box_first=box_first)
+    scored: dict[int, list[float]] = {}
+    for (rows, extra), (name, file, source, split, status) in zip(
+        in_processes(read_file, sources), layout.images
+    ):
         image = builder.add_image(
-            name_of(file) or name, source or file or name, split, file=file, status=status
+            name_of(file) or name, source or file or name, split, (0, 0), file, status
         )
-        builder.boxes += [(image, *row, 0, 0) for row in rows]
         if extra:
-            problems.add("extra column", source, "a row's sixth value was left out")
+            scored.update((len(builder.boxes) + place, values) for place, values in extra)
+        builder.boxes += [(image, *row, 0, 0) for row in rows]
+    if scored:
+        _place_scored(builder, scored)
     if not layout.classes and builder.boxes:
         highest = int(max(box[1] for box in builder.boxes))
         problems.add("no class names", tree.root, "no data.yaml or classes.txt; named by number")
@@ -46,49 +48,17 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
     return builder.finish(normalised=True, first_id=0)
 
 
-def _read_file(source: str, count: int, keypoints: bool) -> tuple[list[tuple[float, ...]], bool]:
-    """Each row's class index and `xyxy` box, and whether any row had a score after its box."""
-    rows, extra = [], False
-    for line, text in enumerate(read_text(source).splitlines() if source else (), start=1):
-        try:
-            row = list(map(float, text.split()))
-        except ValueError:
-            row = _unusual_row(text, f"{source}, line {line}")
-        if row:
-            extra |= len(row) == 6
-            rows.append(_box(row[:5] if keypoints or len(row) == 6 else row, count, source, line))
-    return rows, extra
-
-
-def _box(row: list[float], count: int, source: str, line: int) -> tuple[float, ...]:
-    label, values = row[0], row[1:]
-    if len(values) < 4 or len(values) % 2:
-        cause = f"has {len(row)} values; expected 'class cx cy w h', or a class and a polygon"
-    elif not (math.isfinite(sum(row)) and min(values) >= -1 and max(values) <= 2):
-        cause = "has coordinates outside 0 to 1; YOLO gives shares of the image, not pixels"
-    elif not (0 <= label < count and label.is_integer()):
-        cause = f"has the class {label:g}, but the class names are numbered 0 to {count - 1}"
-    elif len(values) > 4:
-        return label, *bounding_box(values[0::2], values[1::2])
-    else:
-        x, y, width, height = values
-        return label, x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    raise UserError(f"{source}, line {line}: the row {cause}.")
-
-
-def _unusual_row(text: str, place: str) -> list[float]:
-    """A row with a comment, decimal commas, or commas or semicolons between its values."""
-    text = text.partition("#")[0].replace(";", " ").replace(", ", " ")
-    fields = text.split()
-    if len(fields) == 1 and "." in text:
-        fields = text.strip().split(",")
-    named = len(fields) in (9, 10) and fields[8][:1].isalpha()
-    if named or text.startswith(("imagesource:", "gsd:")):
-        raise UserError(
-            f"{place}: four corners and a class name are the DOTA format, which is not supported. "
-            "Export the labels as YOLO or COCO."
+def _place_scored(builder: Builder, scored: dict[int, list[float]]) -> None:
+    """Put in the boxes whose rows have a score too, given each one's five values by its row."""
+    images = dict.fromkeys(int(builder.boxes[row][0]) for row in scored)
+    sources = [builder.images[image][2] for image in images]
+    boxes, column = scored_boxes(np.array(list(scored.values())), sources[0])
+    for row, box in zip(scored, boxes.tolist()):
+        builder.boxes[row] = (*builder.boxes[row][:2], *box, 0, 0)
+    for source in sources:
+        builder.problems.add(
+            "extra column", source, f"a row's {column} value, a score or id, was left out"
         )
-    return [number(field, place, "a value") for field in fields]
 
 
 def image_folder(split: str) -> str:

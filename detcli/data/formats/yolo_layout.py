@@ -1,57 +1,68 @@
-"""Where a YOLO dataset keeps its class names, its splits and each image's label file."""
+"""Where a YOLO dataset keeps its class names and its splits."""
 
 import os
 import re
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detcli import limits
+from detcli.data.formats.builder import Status
+from detcli.data.formats.glance import head
+from detcli.data.formats.yolo_pairs import NAMES_FILE, Listed, holds_rows, is_list, label_files
 from detcli.data.images import SUFFIXES
 from detcli.data.table import Problems
-from detcli.data.tree import Tree, folder_of, name_of, split_named, stem_of, suffix_of, walk
+from detcli.data.tree import (
+    Tree,
+    folder_of,
+    images_in,
+    name_of,
+    note_unreadable,
+    same_size,
+    split_named,
+    stem_of,
+    suffix_of,
+    walk,
+)
 from detcli.errors import UserError
-from detcli.files import open_input, parse_yaml, read_lines, read_text
+from detcli.files import parse_yaml, read_lines, read_text
 
-_NAMES_FILE = re.compile(r"(?i).*\.(names|labels)|_?(classes|labels|names)\.txt")
-_LIST_FILE = re.compile(r"(?i)(train|val|valid|validation|test)\d*\.txt")
-_OTHER_TEXT = re.compile(r"(?i)(readme|license|licence|notes|requirements).*")
-_NUMBERS = re.compile(rb"\W*[\d.]+([ \t,;]+[-\d.e]+){4}")
-_SHARES = re.compile(rb"\W*\d+(\.0*)?([ \t,;]+[01]?[.,]\d+){4}")
-Listed = tuple[str, str, str | None]  # an image's name, its file or "", and its split
+_NUMBERS = re.compile(r"\W*[\d.]+([ \t,;]+[-\d.e]+){4}")
+_SETTING = re.compile(r"(?m)^[ \t]*(\w+)[ \t]*=[ \t]*([^#\r\n]*[^#\s])")
 
 
 class Layout(NamedTuple):
-    """Class names, and per image its name, file, label file and split. Absent files are ""."""
+    """Class names, and per image its name, file, label file, split and status. Absent files are "".
 
-    tree: Tree
+    `box_first` says whether long rows are a box and keypoints, or polygons; None if nothing does.
+    """
+
     classes: list[str]
-    images: list[tuple[str, str, str, str | None]]
-    keypoints: bool
+    images: list[tuple[str, str, str, str | None, Status]]
+    box_first: bool | None
+
+
+class Source(NamedTuple):
+    """The images of a split's folder, or of a list that names them."""
+
+    images: list[Listed]
+    is_list: bool
 
 
 def find(tree: Tree) -> list[str]:
-    """The dataset's `data.yaml`; else its class list; else a file that looks like YOLO labels."""
-    if described := descriptions(tree):
+    """The dataset's `data.yaml`; else Darknet's `.data`; else its class list; else a file that
+    looks like YOLO labels."""
+    if described := descriptions(tree) or [f for f in tree.files(".data") if _darknet(tree, f)]:
         return described
     texts = tree.files(".names", ".labels", ".txt")
-    named = [file for file in texts if _NAMES_FILE.fullmatch(name_of(file))]
+    named = [file for file in texts if NAMES_FILE.fullmatch(name_of(file))]
     if named or (tree.given and tree.files(".data")):
         return named or tree.files(".data")
-    for file in texts:
-        if _NUMBERS.match(_head(file)):
-            return [file]
-    return []
+    return next(([file] for file in texts if _NUMBERS.match(head(file))), [])
 
 
 def has_rows(tree: Tree) -> bool:
-    """Whether some text file begins with a class and shares of an image, as no other format's do."""
-    return any(_SHARES.match(_head(file)) for file in tree.files(".txt"))
-
-
-def _head(file: str) -> bytes:
-    with open_input(file, limits.TEXT_BYTES) as stream:
-        head: bytes = stream.read(256)
-    return head.replace(b"\0", b"")
+    """Whether some text file holds YOLO rows."""
+    return any(map(holds_rows, tree.files(".txt")))
 
 
 def descriptions(tree: Tree) -> list[str]:
@@ -68,20 +79,43 @@ def descriptions(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, found: list[str], problems: Problems) -> Layout:
-    """Work out the layout from what `find` returned."""
-    first, settings = found[0], {}
-    if tree.given:
-        tree = tree.widened()
-    if suffix_of(first) in (".yaml", ".yml"):
-        if len(found) > 1:
-            raise UserError(f"Both {first} and {found[1]} describe a dataset. Give one of them.")
-        settings = parse_yaml(read_text(first), first, as_text=True)
-        if not isinstance(settings, dict):
+    """Work out the layout from what `find` returned. `tree` is that of a folder."""
+    first, settings = found[0], dict[str, Any]()
+    if suffix_of(first) in (".yaml", ".yml", ".data") and len(found) > 1:
+        raise UserError(f"Both {first} and {found[1]} describe a dataset. Give one of them.")
+    if suffix_of(first) == ".data":
+        settings = _darknet(tree, first)
+    elif suffix_of(first) in (".yaml", ".yml"):
+        document = parse_yaml(read_text(first), first, as_text=True)
+        if not isinstance(document, dict):
             raise UserError(f"{first}: expected the keys names, train and val.")
-        settings = {key.lower(): value for key, value in settings.items()}
+        settings = {key.lower(): value for key, value in document.items()}
     classes = _class_names(tree, settings, first)
-    images = _described_images(tree, settings, first, problems) or _undescribed_images(tree)
-    return Layout(tree, classes, _pair_labels(tree, images, problems), "kpt_shape" in settings)
+    sources = _described(tree, settings, first, problems) or _undescribed(tree, problems)
+    images = [image for source in sources for image in source.images]
+    absent = [Status.LISTED if s.is_list else Status.NO_FILE for s in sources for _ in s.images]
+    rows = [
+        (name, file, labels, split, Status.LABELLED if labels else status)
+        for (name, file, split), labels, status in zip(
+            images, label_files(tree, images, problems), absent
+        )
+    ]
+    polygons = settings.get("task") in ("segment", "obb")
+    return Layout(classes, rows, True if "kpt_shape" in settings else False if polygons else None)
+
+
+def _darknet(tree: Tree, file: str) -> dict[str, Any]:
+    """A `.data` file as the settings of a `data.yaml`, or none if its lists are not there."""
+    paths = {}
+    for key, value in _SETTING.findall(head(file)):
+        if (key := key.lower()) == "names" or (split_named(key) and key != "eval"):
+            # Its paths start from Darknet's own folder, which may be any above it.
+            places = (_locate(value, "", folder, {}) for folder in (folder_of(file), tree.root))
+            path = next(filter(None, places), "")
+            if os.path.isfile(path) and path not in paths.values():
+                paths[key] = path
+    names = paths.pop("names", None)
+    return {**paths, "names": names and read_lines(names)} if paths else {}
 
 
 def _class_names(tree: Tree, settings: dict[str, Any], source: str) -> list[str]:
@@ -92,7 +126,7 @@ def _class_names(tree: Tree, settings: dict[str, Any], source: str) -> list[str]
         names = [names[str(index)] for index in range(len(names))]
     elif names is None:
         texts = tree.files(".names", ".labels", ".txt")
-        lists = {file: read_lines(file) for file in texts if _NAMES_FILE.fullmatch(name_of(file))}
+        lists = {file: read_lines(file) for file in texts if NAMES_FILE.fullmatch(name_of(file))}
         source, names = max(lists.items(), key=lambda item: len(item[1]), default=(source, []))
         for other, lines in lists.items():
             if lines != names[: len(lines)]:
@@ -106,112 +140,101 @@ def _class_names(tree: Tree, settings: dict[str, Any], source: str) -> list[str]
     return names
 
 
-def _described_images(
+def _described(
     tree: Tree, settings: dict[str, Any], source: str, problems: Problems
-) -> list[Listed]:
+) -> list[Source]:
     """The images of each split that `data.yaml` names."""
-    images: list[Listed] = []
-    for key, entries in settings.items():
-        if not key.isalpha() or not (split := split_named(key)):
-            continue
-        for entry in entries if isinstance(entries, list) else [entries]:
-            if not isinstance(entry, str):
-                raise UserError(f"{source}: '{key}' must be a path or a list of paths.")
-            if entry in ("", "null", "~"):
-                continue
-            path = _locate(entry, str(settings.get("path", "")), folder_of(source))
-            if path is None and tree.images_given:
+    entries = []
+    for key, values in settings.items():
+        if key.isalpha() and (split := split_named(key)):
+            for entry in values if isinstance(values, list) else [values]:
+                if not isinstance(entry, str):
+                    raise UserError(f"{source}: '{key}' must be a path or a list of paths.")
+                if entry not in ("", "null", "~"):
+                    entries.append((key, split, entry))
+    sources, taken = [], dict[str, str]()
+    base, folder = str(settings.get("path", "")), folder_of(source)
+    # Paths inside the dataset go first, so that no other path's tail takes their folders.
+    paths = {}
+    for _, _, entry in sorted(entries, key=lambda e: (_leaves(e[2]), e[1] != "train")):
+        # Roboflow writes `../train/images` for its own `train/images`.
+        own = entry.removeprefix("../") if "roboflow" in settings else entry
+        paths[entry] = _locate(own, base, folder, taken)
+    for key, split, entry in entries:
+        if (path := paths[entry]) is None:
+            if tree.images_given:
                 return []
-            if path is None and split == "train":
+            if split == "train":
                 raise UserError(f"{source}: '{key}: {entry}' is not found. Correct the path.")
-            if path is None:  # exports list splits that they do not hold
-                problems.add("absent splits", source, f"'{key}: {entry}' is not there")
-            elif os.path.isdir(path):
-                files = [file for file in walk(path) if suffix_of(file) in SUFFIXES]
-                images += [(name_of(file), file, split) for file in files]
-            else:
-                images += _listed_images(tree, path, split)
-    return images
+            problems.add("absent splits", source, f"'{key}: {entry}' is not there")
+        elif os.path.isdir(path):
+            own_tree = tree if f"{path}/".startswith(f"{tree.root}/") else Tree(Path(path))
+            files = _usable(own_tree, images_in(walk(path)), problems)
+            sources.append(Source([(name_of(file), file, split) for file in files], False))
+        else:
+            outside = not (path.startswith(f"{tree.root}/") or tree.images_given)
+            sources.append(_listed(Tree(Path(path).parent) if outside else tree, path, split))
+    return [source for source in sources if source.images]
 
 
-def _locate(entry: str, base: str, folder: str) -> str | None:
-    """Where a path from `data.yaml` lies: by its longest tail under `folder`, else as written."""
-    entry, base = entry.replace("\\", "/"), base.replace("\\", "/")
-    written = os.path.join(base, entry)
+def _leaves(entry: str) -> bool:
+    return entry.startswith("..") or os.path.isabs(entry)
+
+
+def _locate(entry: str, base: str, folder: str, taken: dict[str, str]) -> str | None:
+    """Where a path from a description lies: as written, or else by its longest tail under `folder`.
+
+    `taken` holds what earlier paths gave, with each as it was written, and gains this one.
+    """
+
+    def resolved(path: str) -> str:
+        return Path(os.path.normpath(os.path.join(folder, path))).as_posix()
+
+    entry = os.path.expanduser(entry.replace("\\", "/"))
+    written = os.path.join(os.path.expanduser(base.replace("\\", "/")), entry)
     parts = [part for part in written.split("/") if part not in ("", ".", "..")]
     # `test/images` must not shrink to `images`, which would hold the other splits.
     keep = 2 if len(parts) > 1 and split_named(parts[-2]) and not split_named(parts[-1]) else 1
-    tails = ["/".join(parts[start:]) for start in range(len(parts) - keep + 1)]
-    for candidate in (*tails, written, entry):
-        if os.path.exists(path := os.path.join(folder, candidate)):
-            return Path(os.path.normpath(path)).as_posix()
-    return None
+    tails = [resolved("/".join(parts[start:])) for start in range(len(parts) - keep + 1)]
+    others = [f"{path}/" for path, text in taken.items() if text != resolved(written)]
+    own = next(
+        (t for t in tails if os.path.exists(t) and not any(o.startswith(f"{t}/") for o in others)),
+        None,
+    )
+    path = resolved(written)
+    if not os.path.exists(path):
+        path = own or resolved(entry)
+    elif own and os.path.isabs(written) and _is_copy(own, path):
+        path = own  # a dataset that was copied still names its original
+    if not os.path.exists(path):
+        return None
+    taken.setdefault(path, resolved(written))
+    return path
 
 
-def _listed_images(tree: Tree, source: str, split: str | None) -> list[Listed]:
+def _is_copy(copy: str, original: str) -> bool:
+    """Whether a file, or one of the first in a folder, is also at the other path."""
+    files = islice(walk(copy), 20) if os.path.isdir(copy) else [copy]
+    return any(same_size(file, original + file.removeprefix(copy)) for file in files)
+
+
+def _listed(tree: Tree, source: str, split: str | None) -> Source:
     names = [line.replace("\\", "/") for line in read_lines(source)]
-    return [(name, tree.find_image(name, source, split), split) for name in names]
+    return Source([(name, tree.find_image(name, source, split), split) for name in names], True)
 
 
-def _undescribed_images(tree: Tree) -> list[Listed]:
+def _undescribed(tree: Tree, problems: Problems) -> list[Source]:
     """Darknet's `train.txt` and its siblings, or else every image, split by its folders."""
-    lists = [file for file in tree.files(".txt") if _is_list(file)]
-    images = [i for file in lists for i in _listed_images(tree, file, split_named(stem_of(file)))]
-    return images or [(name_of(file), file, tree.split_of(file)) for file in tree.images]
+    if lists := [file for file in tree.files(".txt") if is_list(file)]:
+        return [_listed(tree, file, split_named(stem_of(file))) for file in lists]
+    files = _usable(tree, tree.image_like, problems)
+    return [Source([(name_of(file), file, tree.split_of(file)) for file in files], False)]
 
 
-def _is_list(file: str) -> bool:
-    """`test1.txt` may also be the labels of `test1.jpg`, so the content decides."""
-    if not _LIST_FILE.fullmatch(name_of(file)):
-        return False
-    return any(suffix_of(line) in SUFFIXES for line in read_lines(file)[:1])
-
-
-def _pair_labels(
-    tree: Tree, images: list[Listed], problems: Problems
-) -> list[tuple[str, str, str, str | None]]:
-    """Give each image its label file: in the twin `labels` folder, beside it, or by name alone."""
-    texts = {file.lower(): file for file in tree.files(".txt")}
-    exact = set(tree.files(".txt"))
-    folders: dict[str, list[str]] = {}
-    sources = []
-    for _, file, _ in images:
-        folder, source = folder_of(file), ""
-        if folder not in folders:
-            folders[folder] = _label_folders(folder)
-        for place in folders[folder] if file else ():
-            path = f"{place}/{stem_of(file)}.txt"
-            source = path if path in exact else texts.get(path.lower(), "")
-            if not source and not path.startswith(f"{tree.root}/") and os.path.isfile(path):
-                source = path
-            if source:
-                break
-        sources.append(source)
-    spare: dict[str, list[str]] = {}
-    for file in sorted(exact.difference(sources)):
-        name = name_of(file)
-        if not (_NAMES_FILE.fullmatch(name) or _OTHER_TEXT.fullmatch(name) or _is_list(file)):
-            spare.setdefault(stem_of(file).lower(), []).append(file)
-    # Where the usual places work, a namesake elsewhere belongs to some other image.
-    paired = {folder_of(file) for (_, file, _), source in zip(images, sources) if source}
-    for row, (name, file, split) in enumerate(images):
-        if sources[row] or folder_of(file) in paired:
-            continue
-        namesakes = spare.get(stem_of(name).lower(), [])
-        if near := [text for text in namesakes if tree.split_of(text) in (split, None)]:
-            sources[row] = max(near, key=lambda text: tree.fit(text, name, file, split))
-            namesakes.remove(sources[row])
-    used = set(map(folder_of, sources))
-    for file in (file for files in spare.values() for file in files):
-        if not images:
-            raise UserError(f"{file}: no images found for the labels. Name them with --images.")
-        if folder_of(file) in used:
-            problems.add("labels without an image", file, "no listed image has its name; left out")
-    return [(name, file, source, split) for (name, file, split), source in zip(images, sources)]
-
-
-def _label_folders(folder: str) -> list[str]:
-    """`folder` with each `images` in turn replaced by `labels`, the last first; then itself."""
-    parts = folder.split("/")
-    places = [i for i, part in enumerate(parts) if part.lower() in ("images", "jpegimages")]
-    return ["/".join([*parts[:i], "labels", *parts[i + 1 :]]) for i in places[::-1]] + [folder]
+def _usable(tree: Tree, files: list[str], problems: Problems) -> list[str]:
+    """The images among `files`, without masks and those of unreadable kinds, which are named."""
+    note_unreadable(files, problems)
+    masks = tree.masks.intersection(files)
+    for file in sorted(masks):
+        problems.add("masks", file, "is taken for the mask of an image of its name; left out")
+    return [file for file in files if suffix_of(file) in SUFFIXES and file not in masks]

@@ -1,0 +1,76 @@
+"""Several datasets as one: classes joined by name, and each image taken once."""
+
+import filecmp
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from detcli.data.classes import match_classes
+from detcli.data.table import Id, Problems, Table, join_tables, with_distinct_ids
+
+
+def joint_classes(firsts: Sequence[Table]) -> tuple[list[str], list[Id], list[list[int]]]:
+    """Given a table of each dataset: all classes, their category ids, and each dataset's places in
+    them. The first spelling of a name stays, and so does an id that no earlier class has."""
+    classes: list[str] = []
+    ids: list[Id] = []
+    places = []
+    for table in firsts:
+        own = match_classes(table.classes, classes)
+        taken = set(map(str, ids))
+        free = max((i for i in (*ids, *table.category_ids) if isinstance(i, int)), default=0) + 1
+        for label, (name, id_) in enumerate(zip(table.classes, table.category_ids)):
+            if own[label] < 0:
+                if str(id_) in taken:
+                    id_, free = free, free + 1
+                own[label] = len(classes)
+                classes.append(name)
+                ids.append(id_)
+        places.append(own)
+    return classes, ids, places
+
+
+def join_once(tables: Sequence[Table], problems: Problems) -> Table:
+    """One split of several datasets, on the same classes. An image that an earlier dataset has
+    gives that one only the boxes of classes that it has none of."""
+    whole = join_tables(tables)
+    dataset = np.repeat(np.arange(len(tables)), list(map(len, tables)))
+    first = np.arange(len(whole))  # the row that each image is merged into
+    alike = defaultdict(list)
+    for row, (name, file, source) in enumerate(zip(whole.names, whole.files, whole.sources)):
+        others = alike[whole.marks[row] if file else (name, source)]
+        if not others or dataset[others[0]] == dataset[row]:
+            others.append(row)
+            continue
+        earlier = (other for other in others if dataset[other] < dataset[row])
+        first[row] = next((o for o in earlier if not file or _same(file, whole.files[o])), row)
+        if first[row] == row:
+            others.append(row)
+        else:
+            message = f"is also {whole.files[first[row]] or 'in an earlier dataset'}; taken once"
+            problems.add("images in two datasets", file or name, message)
+    keep = first == np.arange(len(whole))
+    if keep.all():
+        return whole
+    # Boxes are in dataset order, so the first box of an image and class names their owner.
+    pairs = first[whole.image] * len(whole.classes) + whole.label
+    _, starts, group = np.unique(pairs, return_index=True, return_inverse=True)
+    merged = whole.select_boxes(whole.image == whole.image[starts][group])
+    regions = np.unique(np.column_stack([first[whole.region_image], whole.region_xywh]), axis=0)
+    merged = replace(
+        merged,
+        image=first[merged.image],
+        ids=np.concatenate([table.ids for table in tables]),
+        region_image=regions[:, 0].astype(np.int64),
+        region_xywh=regions[:, 1:],
+    )
+    return with_distinct_ids(
+        merged.select_boxes(np.argsort(merged.image, kind="stable")).select_images(keep)
+    )
+
+
+def _same(a: str, b: str) -> bool:
+    return os.path.samefile(a, b) or filecmp.cmp(a, b, shallow=False)
