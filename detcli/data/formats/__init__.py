@@ -24,9 +24,9 @@ from detcli.data.formats import (
     yolo,
 )
 
-# The first that finds files reads them. Where two would take one file, the stricter stands first.
+# The first that finds files reads them. YOLO is last, as any rows of numbers pass for it.
 READERS: tuple[ModuleType, ...] = (
-    *(via, coco, voc, cvat, labelme, createml, label_studio, hugging_face),
-    *(box_table, open_images, mot, kitti, dota, visdrone, yolo),
+    *(coco, voc, cvat, labelme, label_studio, open_images),
+    *(createml, via, hugging_face, box_table, mot, kitti, dota, visdrone, yolo),
 )
 WRITERS: dict[str, ModuleType] = {module.NAME: module for module in (coco, yolo, voc)}

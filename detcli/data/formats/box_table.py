@@ -10,8 +10,9 @@ from detcli.data.formats.glance import in_likely_folders
 from detcli.data.formats.listing import UNNAMED, Listing, Object
 from detcli.data.formats.shapes import Box
 from detcli.data.formats.sheet import Numbers, Sheet
+from detcli.data.images import SUFFIXES
 from detcli.data.table import Problems
-from detcli.data.tree import Tree, split_named
+from detcli.data.tree import Tree, split_named, suffix_of
 from detcli.errors import UserError
 
 NAME = "csv"
@@ -38,8 +39,7 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
     listing = Listing(tree, problems)
     for sheet in filter(None, map(find_table, files)):
         for name, (split, size, objects) in _images(sheet, listing).items():
-            listing.add(name, sheet.file, split or listing.split_of(sheet.file), objects, size)
-    listing.add_unlisted_images()
+            listing.add(name, sheet.file, split or tree.split_of_labels(sheet.file), objects, size)
     return listing.labels()
 
 
@@ -60,6 +60,8 @@ def _images(sheet: Sheet, listing: Listing) -> dict[str, Image]:
         if split != images[name].split:
             raise UserError(f"{place}: an earlier row puts '{name}' in another split.")
         if all(row[role] in _EMPTY for role in form) and row.get("class", "") in _EMPTY:
+            if not (suffix_of(name) in SUFFIXES or listing.tree.find_image(name, sheet.file)):
+                raise UserError(f"{place}: '{name[:40]}' is no image, and has no box. Remove it.")
             continue
         values = [numbers.read(row[role], place, role) for role in form]
         if not any(values):  # DeepForest's mark for background
@@ -71,6 +73,7 @@ def _images(sheet: Sheet, listing: Listing) -> dict[str, Image]:
         difficult = "difficult" in row and flag(row["difficult"], place, "difficult")
         box = _box(values, form)
         if not sheet.has_header and (box[2] < box[0] or box[3] < box[1]):
+            numbers.check()  # a thousands separator would be the cause
             raise UserError(
                 f"{place}: the values are not 'xmin,ymin,xmax,ymax'. Add a header that names the "
                 "columns, such as 'filename,xmin,ymin,width,height,class'."

@@ -43,10 +43,8 @@ def find(tree: Tree) -> list[str]:
 
 def _lists_images(file: str, *required: str) -> bool:
     names, objects = {"image", "imagefilename"}, {"annotations", "annotation"}
-    is_list, found = json_keys(file, *names, *objects, *required, "result")
-    is_label_studio = "result" in found
-    has_keys = bool(found & names and found & objects) and found >= set(required)
-    return is_list and has_keys and not is_label_studio
+    is_list, found = json_keys(file, *names, *objects, *required)
+    return is_list and bool(found & names and found & objects) and found >= set(required)
 
 
 def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
@@ -59,16 +57,12 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
                 raise UserError(f"{file}: an entry has no 'image' or 'imagefilename'.")
             # The name of one image's file, such as `test_3.json`, says nothing of its split.
             per_image = len(entries) == 1 and stem_of(name) == stem_of(file)
-            split = tree.split_of(file) if per_image else listing.split_of(file)
+            split = tree.split_of(file) if per_image else tree.split_of_labels(file)
             items = entry.annotation if entry.annotations is None else entry.annotations
             objects = [_object(listing, item, f"{file}, image '{name}'") for item in items or ()]
             status = Status.UNLABELLED if items is None else Status.LABELLED
             listing.add(name, file, split, objects, status=status)
-    if per_image and not tree.given:
-        listing.add_unlabelled_images()
-    else:
-        listing.add_unlisted_images()
-    return listing.labels()
+    return listing.labels(Status.NO_FILE if per_image else Status.UNLABELLED)
 
 
 def _object(listing: Listing, item: Annotation, place: str) -> Object:

@@ -1,11 +1,13 @@
 """DOTA: one text file per image, rows of four corners in pixels, a class and `difficult`."""
 
 import re
+from collections.abc import Iterator
+from functools import partial
 
 from detcli.data.formats.builder import Labels
 from detcli.data.formats.listing import Listing, Object
 from detcli.data.formats.shapes import bounding_box
-from detcli.data.formats.text_rows import NUMBER, find_per_image, numbers, read_per_image
+from detcli.data.formats.text_rows import NUMBER, find_per_image, lines, numbers, read_per_image
 from detcli.data.table import Problems
 from detcli.data.tree import Tree
 from detcli.errors import UserError
@@ -24,10 +26,13 @@ def find(tree: Tree) -> list[str]:
 def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
     """Read the upright box around each object's corners."""
     listing = Listing(tree, problems)
+    return read_per_image(listing, files, partial(_objects, listing), tree.split_of)
 
-    def parse(place: str, text: str) -> Object | None:
+
+def _objects(listing: Listing, file: str) -> Iterator[Object]:
+    for place, text in lines(file):
         if _HEADER.match(text):
-            return None
+            continue
         fields = text.split()
         if len(fields) < 9:
             raise UserError(f"{place}: a DOTA row is 'x1 y1 x2 y2 x3 y3 x4 y4 class difficult'.")
@@ -36,6 +41,4 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
         # The devkit's tiling writes 2 for an object that it cut.
         difficult = len(words) > 1 and words[-1].isdecimal() and words.pop() != "0"
         box = bounding_box(corners[0::2], corners[1::2])
-        return Object(" ".join(words), box, difficult=difficult)
-
-    return read_per_image(listing, files, parse, tree.split_of)
+        yield Object(" ".join(words), box, difficult=difficult)

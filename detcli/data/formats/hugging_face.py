@@ -1,5 +1,6 @@
 """Hugging Face's ImageFolder: `metadata.jsonl`, with one image in each line and `xywh` boxes."""
 
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -59,7 +60,6 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
         objects = _objects(entry.objects, corners) if entry.objects else []
         status = Status.LABELLED if entry.objects else Status.UNLABELLED
         listing.add(entry.file_name, file, tree.split_of(file), objects, status=status)
-    listing.add_unlisted_images()
     parts = listing.labels()
     if len(ids) == len(listing.index):
         for part in parts:
@@ -69,7 +69,8 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
 
 def _entries(file: str) -> Iterator[Entry]:
     decoder = msgspec.json.Decoder(Entry, strict=False)
-    for line, text in enumerate(read_text(file, limits.TEXT_BYTES).split("\n"), start=1):
+    lines = re.split(r"\r\n?|\n", read_text(file, limits.TEXT_BYTES))
+    for line, text in enumerate(lines, start=1):
         if not text.strip():
             continue
         try:

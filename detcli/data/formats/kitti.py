@@ -2,10 +2,11 @@
 then seven values of the 3D box and perhaps a score."""
 
 import re
+from collections.abc import Iterator
 
 from detcli.data.formats.builder import Labels
 from detcli.data.formats.listing import Listing, Object
-from detcli.data.formats.text_rows import NUMBER, find_per_image, numbers, read_per_image
+from detcli.data.formats.text_rows import NUMBER, find_per_image, lines, numbers, read_per_image
 from detcli.data.table import SPLITS, Problems
 from detcli.data.tree import Tree, stem_of
 from detcli.errors import UserError
@@ -29,7 +30,7 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
     def split_of(file: str) -> str | None:
         return splits.get(stem_of(file)) or tree.split_of(file)
 
-    return read_per_image(Listing(tree, problems), files, _object, split_of)
+    return read_per_image(Listing(tree, problems), files, _objects, split_of)
 
 
 def _image_sets(tree: Tree) -> dict[str, str]:
@@ -43,8 +44,9 @@ def _image_sets(tree: Tree) -> dict[str, str]:
     }
 
 
-def _object(place: str, text: str) -> Object:
-    if not (row := _ROW.match(text)):
-        raise UserError(f"{place}: a KITTI row is a class name and 14 numbers, or 15 with a score.")
-    x1, y1, x2, y2 = numbers(row[2].split()[3:7], place)
-    return Object(None if row[1].lower() == "dontcare" else row[1], (x1, y1, x2, y2))
+def _objects(file: str) -> Iterator[Object]:
+    for place, text in lines(file):
+        if not (row := _ROW.match(text)):
+            raise UserError(f"{place}: expected a class name and 14 numbers, as KITTI has them.")
+        x1, y1, x2, y2 = numbers(row[2].split()[3:7], place)
+        yield Object(None if row[1].lower() == "dontcare" else row[1], (x1, y1, x2, y2))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from detcli.data.formats.builder import Builder, Labels, Status
 from detcli.data.formats.shapes import Box
 from detcli.data.table import Problems
-from detcli.data.tree import Tree, folder_of, name_of, split_named, stem_of
+from detcli.data.tree import Tree, folder_of
 from detcli.errors import UserError
 
 UNNAMED = "object"  # the one class of labels that name none
@@ -31,10 +31,6 @@ class Listing(Builder):
         self._listed: dict[tuple[str, str | None], tuple[str, int]] = {}
         self._first_in_unit: dict[str, str] = {}
 
-    def split_of(self, source: str) -> str | None:
-        """The split of a file that labels many images: by its name, or else by its folders."""
-        return split_named(stem_of(source)) or self.tree.split_of(source)
-
     def add(
         self,
         name: str,
@@ -48,35 +44,24 @@ class Listing(Builder):
         """Add an image with its objects. Without `file`, it is looked for by `name`."""
         if file is None:
             file = self.tree.find_image(name.replace("\\", "/"), source, split)
-        if file:
-            key, content = (file, split or self.tree.split_of(file)), hash(tuple(objects))
-            if key in self._listed:
-                other, other_content = self._listed[key]
-                if content == other_content:
-                    return
-                if other == source:
-                    raise UserError(f"{source}: two entries label {file}. Keep one of them.")
-                raise UserError(
-                    f"{other} and {source} label {name_of(file)} differently. "
-                    "Give the one that you mean."
-                )
-            self._listed[key] = source, content
+        key = file or f"{folder_of(source)}/{name}", split or self.tree.split_of(file)
+        content = hash(tuple(objects))
+        if key in self._listed:
+            other, other_content = self._listed[key]
+            if content == other_content:
+                return
+            if other == source:
+                raise UserError(f"{source}: two entries label {key[0]}. Keep one of them.")
+            raise UserError(
+                f"{other} and {source} label {name} differently. Give the one that you mean."
+            )
+        self._listed[key] = source, content
         image = self.add_image(name, source, split, size, file, status)
         for label, box, crowd, difficult in objects:
             if label is None:
                 self.add_ignored_region(image, box)
             else:
                 self.add_box(image, label, box, crowd, difficult)
-
-    def add_unlisted_images(self) -> None:
-        """For one file that lists its images: others in their folders are not background."""
-        if self.tree.given:
-            return
-        listed = {file for file, _ in self._listed}
-        folders = set(map(folder_of, listed))
-        for file in self.tree.images:
-            if file not in listed and folder_of(file) in folders:
-                self.add_image(name_of(file), file, None, file=file, status=Status.UNLABELLED)
 
     def note_unit(self, box: Sequence[float], place: str) -> None:
         """For formats that leave it open whether boxes are pixels or shares of the image."""
@@ -95,9 +80,12 @@ class Listing(Builder):
         """Whether the boxes that `note_unit` saw are shares of the image."""
         return "shares" in self._first_in_unit
 
-    def labels(self) -> list[Labels]:
-        """One table per split. Shares fit an image of any size, so they keep no stored one."""
+    def labels(self, unlisted: Status = Status.UNLABELLED) -> list[Labels]:
+        """One table per split. The folder's other images get the status `unlisted`."""
+        if not self.tree.given:
+            self.add_unlabelled_images(unlisted)
         parts = self.finish(self.in_shares)
         if not self.in_shares:
             return parts
+        # Shares fit an image of any size, so a stored size must not scale them.
         return [p._replace(table=replace(p.table, sizes=p.table.sizes * 0)) for p in parts]

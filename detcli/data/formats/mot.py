@@ -11,14 +11,13 @@ from collections.abc import Collection
 from pathlib import Path
 
 from detcli.data.formats.builder import Labels, Status, number
-from detcli.data.formats.glance import head
 from detcli.data.formats.listing import Listing, Object
-from detcli.data.formats.text_rows import lines, numbers, separated
+from detcli.data.formats.text_rows import has_row, number_rows
 from detcli.data.images import SUFFIXES
 from detcli.data.table import Problems
 from detcli.data.tree import Tree, folder_of, name_of, stem_of, suffix_of, walk
 from detcli.errors import UserError
-from detcli.files import read_lines, read_text
+from detcli.files import read_lines
 
 NAME = "mot"
 CLASSES = (
@@ -29,15 +28,14 @@ CLASSES = (
 # The benchmark counts no detection on these. The other classes, such as cars, are background.
 DISTRACTORS = {"person on vehicle", "static person", "distractor", "reflection", "crowd"}
 MOT20_DISTRACTORS = DISTRACTORS | {"non motorized vehicle"}
-_ROW = re.compile(r"\s*\d+(\.0+)?([,;\s]+-?[\d.]+){5}")
+FORM = "frame,id,x,y,width,height,consider,class,visibility,z"
+_ROW = re.compile(r" *\d[+.\deE]*( *[,;\t] *[-+.\deE]+){5}")
 
 
 def find(tree: Tree) -> list[str]:
     """The files called `gt.txt` that hold rows of numbers."""
     files = [file for file in tree.files(".txt") if name_of(file).lower() == "gt.txt"]
-    found = [file for file in files if any(map(_ROW.match, head(file).splitlines()[:5]))]
-    # A YOLO dataset may have an image called `gt.jpg`.
-    return [file for file in found if not re.match(r"\d+ 0\.", head(file))]
+    return [file for file in files if has_row(file, _ROW)]
 
 
 def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
@@ -69,13 +67,7 @@ def _objects(
     distractors = MOT20_DISTRACTORS if name_of(sequence).startswith("MOT20") else DISTRACTORS
     frames: dict[int, list[Object]] = {}
     assumed = set()
-    for place, text in lines(file):
-        row = numbers(separated(text), place)
-        if not 6 <= len(row) <= 10:
-            raise UserError(
-                f"{place}: the row has {len(row)} values; MOT's are "
-                "'frame,id,x,y,width,height,consider,class,visibility'."
-            )
+    for place, row in number_rows(file, FORM, fewest=6):
         frame, _, x, y, width, height = row[:6]
         box, considered = (x, y, x + width, y + height), row[6:7] != [0]
         label, objects = _label(row, names, place), frames.setdefault(int(frame), [])
@@ -124,7 +116,7 @@ def _settings(file: str) -> dict[str, str]:
     """The keys of a `seqinfo.ini`, in lower case."""
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     try:
-        parser.read_string(read_text(file) if os.path.isfile(file) else "", name_of(file))
+        parser.read_file(read_lines(file) if os.path.isfile(file) else [], name_of(file))
     except configparser.Error as error:
         raise UserError(f"{file}: not valid INI: {' '.join(str(error).split())}") from None
     return {key: value for section in parser.values() for key, value in section.items()}

@@ -1,6 +1,7 @@
 """VGG Image Annotator 1 and 2: a project, or its JSON or CSV export, with shapes in pixels."""
 
 import math
+import re
 from typing import Any
 
 import msgspec
@@ -79,8 +80,7 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
                 else:
                     listing.skip_shape(file, region.shape_attributes.name)
             status = Status.LABELLED if objects else Status.UNLABELLED
-            listing.add(name, file, listing.split_of(file), objects, status=status)
-    listing.add_unlisted_images()
+            listing.add(name, file, tree.split_of_labels(file), objects, status=status)
     return listing.labels()
 
 
@@ -111,6 +111,7 @@ def _sheet_images(sheet: Sheet) -> Images:
     columns = list(map(sheet.columns.index, COLUMNS))
     for place, cells in sheet.rows():
         name, shape, attributes = (cells[column] for column in columns)
+        attributes = re.sub(r'(?<=":)undefined(?=[,}])', "null", attributes)  # if none is chosen
         try:
             region = Region(
                 msgspec.json.decode(shape or "{}", type=Shape, strict=False),
@@ -157,16 +158,19 @@ def _chosen(region: Region, attribute: str) -> list[str]:
 
 
 def _box(shape: Shape, place: str) -> Box | None:
-    if shape.name == "rect":
+    kind, xs, ys = shape.name.strip().lower(), shape.all_points_x, shape.all_points_y
+    if kind == "rect":
         box = (shape.x, shape.y, shape.x + shape.width, shape.y + shape.height)
-    elif shape.name == "circle":
+    elif kind == "circle":
         box = ellipse_box(shape.cx, shape.cy, shape.r, shape.r)
-    elif shape.name == "ellipse":
+    elif kind == "ellipse":
         box = ellipse_box(shape.cx, shape.cy, shape.rx, shape.ry, math.degrees(shape.theta))
-    elif len(shape.all_points_x) > 2 and shape.all_points_y:  # polylines serve as outlines too
-        box = bounding_box(shape.all_points_x, shape.all_points_y)
-    else:
+    elif kind in ("polygon", "polyline") and min(len(xs), len(ys)) > 2:
+        box = bounding_box(xs, ys)  # people outline objects with polylines too
+    elif kind in ("polygon", "polyline", "point"):
         return None
+    else:
+        raise UserError(f"{place}: VIA has no shape called '{shape.name[:40]}'.")
     if not math.isfinite(sum(box)):
         raise UserError(f"{place}: a '{shape.name}' lacks its position or its size.")
     return box
