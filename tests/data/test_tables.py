@@ -66,6 +66,8 @@ def test_forms_of_one_box(tmp_path, text):
         ("image,x,y,w,h,class\na.jpg,.2,.5,.2,.6,cat", "corner or, as in YOLO, its centre"),
         ("image,x1,y1,x2,y2,animal\n" + ROW, r"no column is called 'class' .*\(animal\)"),
         ("image,x1,y1,x2,y2,class,class\n" + ROW, "two columns are called 'class'"),
+        ("a.jpg,1,10,10,30,40", "the class could be the first"),
+        ("Bild,oben,links,unten,rechts,Tier\n" + ROW, "no labels found"),
         ("a.jpg,60,10,20,30,cat", "line 1: .* Add a header"),
         ("a.jpg,ten,10,30,40,cat\n" + ROW, "line 1: xmin is 'ten'"),
         ("set," + HEADER + "spare," + ROW, "line 2: the split is 'spare'"),
@@ -88,6 +90,10 @@ def test_background_is_listed_and_the_rest_is_unlabelled(tmp_path, header, empty
     assert dataset.splits["train"].names.tolist() == ["b.jpg", "a.jpg"]
     assert (dataset.classes, boxes_of(dataset.splits["train"])) == (["cat"], [CAT])
     assert kinds(dataset) == {"unlabelled images"}
+
+
+def test_classes_may_be_numbers_without_a_header(tmp_path):
+    assert boxes_of(write(tmp_path / "a.csv", "a.jpg,10,10,30,40,3")) == [("a.jpg", "3", *CAT[2:])]
 
 
 def test_columns_for_the_split_and_flags(tmp_path):

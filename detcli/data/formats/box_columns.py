@@ -11,7 +11,7 @@ from detcli.errors import UserError
 # The names that a column goes by. If a table has several of them, the first counts.
 _NAMES = {
     "image": "filename imagename imagepath imagefile imagefilename filepath imgname imgpath "
-    "file image path img imageid frame",
+    "imgfile imagenames fname file image path img photo imageid imgid frame",
     "class": "classname labelname categoryname class label category classes labels name "
     "classid labelid categoryid",
     "xmin": "xmin x1 left bboxx bboxleft",
@@ -87,6 +87,8 @@ def _places(columns: list[str]) -> dict[str, int]:
 def _without_header(file: str) -> Sheet | None:
     rows = [(line, mark, "".join(map(_kind, cells))) for line, mark, cells in first_rows(file)]
     for _, separator, kinds in rows:
+        if kinds.count("t") >= 5 and "i" not in kinds:
+            return None  # a header with unknown names, whose columns may stand in any order
         for pattern, columns in _HEADERLESS.items():
             if match := re.fullmatch(f"( *){pattern} *", kinds):
                 # Background images may come first. Any other row above is a title.

@@ -1,6 +1,7 @@
 """CSV with one box in each row, as TensorFlow, Roboflow, makesense.ai, DeepForest and RetinaNet
 have it. Boxes are pixels, or else all are shares of the image."""
 
+import re
 from typing import NamedTuple
 
 from detcli.data.formats import yolo_layout
@@ -10,6 +11,7 @@ from detcli.data.formats.glance import in_likely_folders
 from detcli.data.formats.listing import UNNAMED, Listing, Object
 from detcli.data.formats.shapes import Box
 from detcli.data.formats.sheet import Numbers, Sheet
+from detcli.data.formats.text_rows import NUMBER
 from detcli.data.images import SUFFIXES
 from detcli.data.table import Problems
 from detcli.data.tree import Tree, split_named, suffix_of
@@ -80,12 +82,26 @@ def _images(sheet: Sheet, listing: Listing) -> dict[str, Image]:
             )
         images[name].objects.append(Object(label, box, crowd, difficult))
     numbers.check()
+    if sheet.columns[-1] == "class" and not sheet.has_header:
+        _check_class_is_last(sheet, [item for image in images.values() for item in image.objects])
     if form == PLAIN and listing.in_shares:
         raise UserError(
             f"{sheet.file}: x and y could be a box's corner or, as in YOLO, its centre. "
             "Call the columns xmin and ymin, or x_center and y_center."
         )
     return images
+
+
+def _check_class_is_last(sheet: Sheet, objects: list[Object]) -> None:
+    """Of five numbers, the class may be the first. Then the last are larger, or are fractions."""
+    if not objects or not all(re.fullmatch(NUMBER, item.label or "") for item in objects):
+        return
+    last = [number(item.label, sheet.file, "the class") for item in objects]
+    if any(value % 1 for value in last) or max(last) > max(item.box[0] for item in objects) + 1:
+        raise UserError(
+            f"{sheet.file}: the class could be the first of each row's five numbers, or the last. "
+            "Add a header, such as 'filename,class,xmin,ymin,xmax,ymax'."
+        )
 
 
 def _box(values: list[float], form: tuple[str, ...]) -> Box:
