@@ -1,6 +1,5 @@
 """Images that more than one label file lays claim to."""
 
-import filecmp
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from detcli.data.formats.builder import Labels
 from detcli.data.split_names import parse
 from detcli.data.table import Problems
-from detcli.data.tree import Tree, name_of, same_size, stem_of
+from detcli.data.tree import Tree, digest_of, name_of, stem_of
 from detcli.errors import UserError
 
 
@@ -25,9 +24,10 @@ def settle_claims(tree: Tree, parts: list[Labels], problems: Problems) -> list[L
     """Take from an `all.json` only what the splits' own files lack, refuse two versions of one
     split, and keep a missing image from borrowing another's file."""
     sources = Counter(source for part in parts for source in part.table.sources)
-    if 1 < len(sources) < sources.total():
-        parts = _without_repeats(tree, parts, problems)
-        _refuse_versions(parts, {source for source, count in sources.items() if count > 1})
+    listings = {source for source, count in sources.items() if count > 1}  # of several images
+    if listings and len(sources) > 1:
+        parts = _without_repeats(tree, parts, listings, problems)
+        _refuse_versions(parts, listings)
     _return_borrowed(tree, parts)
     return parts
 
@@ -40,40 +40,34 @@ def _claims(parts: list[Labels]) -> list[Claim]:
     ]
 
 
-def _without_repeats(tree: Tree, parts: list[Labels], problems: Problems) -> list[Labels]:
+def _without_repeats(
+    tree: Tree, parts: list[Labels], listings: set[str], problems: Problems
+) -> list[Labels]:
     """Each image stays in the narrowest file that has it: `val`, then `trainval`, then `all`."""
-
-    def breadth(source: str) -> int:
-        if tree.split_of_labels(source) is None:
-            return 2
-        return int(parse(stem_of(source)).word == "trainval")
-
-    breadths = {source: breadth(source) for part in parts for source in set(part.table.sources)}
-    if len(set(breadths.values())) == 1:
+    wide = {source: 2 for source in listings if tree.split_of_labels(source) is None}
+    wide |= {source: 1 for source in listings if parse(stem_of(source)).word == "trainval"}
+    claims = _claims(parts) if wide else []
+    if len({wide.get(claim.source, 0) for claim in claims}) < 2:
         return parts
-    namesakes, repeats = defaultdict[str, list[Claim]](list), Counter[str]()
-    keeps = [np.ones(len(part.table), bool) for part in parts]
-    for claim in sorted(_claims(parts), key=lambda claim: breadths[claim.source]):
-        others = namesakes[name_of(claim.file or claim.name)]
-        if any(breadths[o.source] < breadths[claim.source] and _same(o, claim) for o in others):
+    # Each split may have its own copies of the images, so namesakes are compared by content.
+    namesakes = defaultdict(set)
+    for claim in claims:
+        namesakes[name_of(claim.file)].add(claim.file)
+    narrowest: dict[str | bytes, int] = {}
+    keeps, repeats = [np.ones(len(part.table), bool) for part in parts], Counter[str]()
+    for claim in sorted(claims, key=lambda claim: wide.get(claim.source, 0)):
+        has_namesake = claim.file and len(namesakes[name_of(claim.file)]) > 1
+        image = digest_of(claim.file) if has_namesake else claim.file or claim.name
+        if narrowest.setdefault(image, breadth := wide.get(claim.source, 0)) < breadth:
             keeps[claim.part][claim.row] = False
             repeats[claim.source] += 1
-        elif breadths[claim.source] < 2:
-            others.append(claim)
     for source, count in repeats.items():
         message = f"{count:,} of its images are in a split's own file, and are read from there"
         problems.add("labels that repeat a split", source, message)
     return [part.select_images(keep) for part, keep in zip(parts, keeps)]
 
 
-def _same(a: Claim, b: Claim) -> bool:
-    if not (a.file and b.file):
-        return a.name == b.name
-    return a.file == b.file or (same_size(a.file, b.file) and filecmp.cmp(a.file, b.file, False))
-
-
 def _refuse_versions(parts: list[Labels], listings: set[str]) -> None:
-    """`listings` are the files that label several images."""
     owners: dict[tuple[str, str], str] = {}
     for split, table, *_ in parts:
         for file, source in zip(table.files, table.sources):

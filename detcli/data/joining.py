@@ -1,8 +1,5 @@
 """Several datasets as one: classes joined by name, and each image taken once."""
 
-import filecmp
-import os
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +7,7 @@ import numpy as np
 
 from detcli.data.classes import match_classes
 from detcli.data.table import Id, Problems, Table, join_tables, with_distinct_ids
+from detcli.data.tree import digest_of
 
 
 def joint_classes(firsts: Sequence[Table]) -> tuple[list[str], list[Id], list[list[int]]]:
@@ -37,21 +35,10 @@ def join_once(tables: Sequence[Table], problems: Problems) -> Table:
     """One split of several datasets, on the same classes. An image that an earlier dataset has
     gives that one only the boxes of classes that it has none of."""
     whole = join_tables(tables)
-    dataset = np.repeat(np.arange(len(tables)), list(map(len, tables)))
-    first = np.arange(len(whole))  # the row that each image is merged into
-    alike = defaultdict(list)
-    for row, (name, file, source) in enumerate(zip(whole.names, whole.files, whole.sources)):
-        others = alike[whole.marks[row] if file else (name, source)]
-        if not others or dataset[others[0]] == dataset[row]:
-            others.append(row)
-            continue
-        earlier = (other for other in others if dataset[other] < dataset[row])
-        first[row] = next((o for o in earlier if not file or _same(file, whole.files[o])), row)
-        if first[row] == row:
-            others.append(row)
-        else:
-            message = f"is also {whole.files[first[row]] or 'in an earlier dataset'}; taken once"
-            problems.add("images in two datasets", file or name, message)
+    first = _first_rows(whole, np.repeat(np.arange(len(tables)), list(map(len, tables))))
+    for row in np.flatnonzero(first != np.arange(len(whole))):
+        message = f"is also {whole.files[first[row]] or 'in an earlier dataset'}; taken once"
+        problems.add("images in two datasets", whole.files[row] or whole.names[row], message)
     keep = first == np.arange(len(whole))
     if keep.all():
         return whole
@@ -72,5 +59,19 @@ def join_once(tables: Sequence[Table], problems: Problems) -> Table:
     )
 
 
-def _same(a: str, b: str) -> bool:
-    return os.path.samefile(a, b) or filecmp.cmp(a, b, shallow=False)
+def _first_rows(table: Table, dataset: np.ndarray) -> np.ndarray:
+    """(N,) each image's row in the first dataset that has it, given the `dataset` (N,) of each row.
+
+    Only files that share their mark with one of another dataset are read.
+    """
+    owners = np.unique(np.column_stack([table.marks, dataset]), axis=0)[:, 0]
+    shared = np.isin(table.marks, owners[1:][owners[1:] == owners[:-1]])
+    first, seen = np.arange(len(table)), dict[object, int]()
+    for row in np.flatnonzero(shared).tolist():
+        file = table.files[row]
+        other = seen.setdefault(
+            digest_of(file) if file else (table.names[row], table.sources[row]), row
+        )
+        if dataset[other] < dataset[row]:
+            first[row] = other
+    return first

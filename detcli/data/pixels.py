@@ -84,7 +84,7 @@ def _with_headers(table: Table, problems: Problems) -> tuple[Table, np.ndarray]:
         else:
             found[row] = values(header)
     columns = dict(zip(fields, found.T))
-    for row in np.flatnonzero(columns["pages"] > 1):
+    for row in np.flatnonzero(columns["pages"] > 1).tolist():
         message = f"has {columns['pages'][row]} pages; the labels are taken to be of the first"
         problems.add("further pages", files[row], message)
     table = replace(table, files=files, sizes=found[:, :2].copy(), marks=columns["mark"])

@@ -43,7 +43,16 @@ def split_named(name: str) -> str | None:
     return _SPLIT_WORDS[word] if last else None
 
 
-def split_among(name: str, siblings: Iterable[str]) -> str | None:
+def by_word(names: Iterable[str]) -> dict[str, set[Parsed]]:
+    """The names that have a split word, by that word."""
+    found: dict[str, set[Parsed]] = {}
+    for parsed in map(parse, names):
+        if parsed.word:
+            found.setdefault(parsed.word, set()).add(parsed)
+    return found
+
+
+def split_among(name: str, siblings: dict[str, set[Parsed]]) -> str | None:
     """The split that a name stands for, in the light of the names beside it.
 
     `blood_test` and `test_cats` are splits only beside the likes of `blood_train` and `train_cats`.
@@ -52,9 +61,7 @@ def split_among(name: str, siblings: Iterable[str]) -> str | None:
     split = _SPLIT_WORDS.get(word)
     if not split or not subject or (last and split == "val" and word != "eval"):
         return split
-    for other in map(parse, siblings):
-        if _SPLIT_WORDS.get(other.word, split) != split and (
-            other.subject == subject or (last and other.last) or word in ("val", "validation")
-        ):
-            return split
-    return None
+    others = (o for key, own in siblings.items() if _SPLIT_WORDS[key] != split for o in own)
+    is_plain = word in ("val", "validation")  # these seldom begin the name of a thing
+    fits = any(is_plain or other.subject == subject or (last and other.last) for other in others)
+    return split if fits else None

@@ -1,5 +1,6 @@
 """The files of a dataset, and finding the one that a label means."""
 
+import hashlib
 import os
 import re
 import unicodedata
@@ -12,11 +13,11 @@ from urllib.parse import unquote
 from detcli import limits
 from detcli.data.images import SUFFIXES, UNREADABLE_SUFFIXES
 from detcli.data.masks import JPEG, find_masks, folder_rank
-from detcli.data.split_names import parse, split_among
+from detcli.data.split_names import Parsed, by_word, parse, split_among
 from detcli.data.split_names import split_named as split_named
 from detcli.data.table import Problems
 from detcli.errors import UserError
-from detcli.files import OUTPUT_MARK
+from detcli.files import OUTPUT_MARK, open_input
 
 IMAGE_LIKE = SUFFIXES | UNREADABLE_SUFFIXES
 _IMAGE_FOLDER = re.compile(r"(?i)(jpeg)?(images?|imgs?|photos|frames|data|default)(?![a-z]).*")
@@ -93,7 +94,7 @@ class Tree:
         for file in [self.given] if self.given else walk(self.root):
             self._by_suffix[suffix_of(file)].append(file)
         self._split_of_folder: dict[str, str | None] = {}
-        self._siblings: dict[str, list[str]] = {}
+        self._siblings: dict[str, dict[str, set[Parsed]]] = {}
         self._unconverted: dict[tuple[str, str], bool] = {}
         self.doubtful: set[str] = set()  # paths with a split's word that were not taken for one
 
@@ -134,8 +135,9 @@ class Tree:
             return None
         if folder not in self._siblings:
             names = os.listdir(folder or "/") if os.access(folder or "/", os.R_OK) else []
-            others = (stem_of(name) for name in names if suffix_of(name) not in IMAGE_LIKE)
-            self._siblings[folder] = [other for other in others if parse(other).word]
+            self._siblings[folder] = by_word(
+                stem_of(n) for n in names if suffix_of(n) not in IMAGE_LIKE
+            )
         if (split := split_among(name, self._siblings[folder])) is None:
             self.doubtful.add(f"{folder}/{name}")
         return split
@@ -149,18 +151,18 @@ class Tree:
     def image_like(self) -> list[str]:
         """`images`, and the files among them of kinds that cannot be read."""
         if self.images_given is not None:
-            return images_in(walk(str(self.images_given)))
+            return _images_in(walk(str(self.images_given)))
         inside = (
-            images_in(walk(self.root, _holds_images)) if self.given else self.files(*IMAGE_LIKE)
+            _images_in(walk(self.root, _holds_images)) if self.given else self.files(*IMAGE_LIKE)
         )
         if any(suffix_of(file) in SUFFIXES for file in inside):
             return sorted(inside)
         # Only `annotations/` is known to be part of its parent; other folders may be strangers.
         parent = folder_of(self.root)
         if _LABEL_FOLDER.fullmatch(name_of(self.root)):
-            return inside + images_in(walk(parent or "/", _holds_images))
+            return inside + _images_in(walk(parent or "/", _holds_images))
         beside = filter(os.path.isdir, (f"{parent}/images", f"{parent}/JPEGImages"))
-        return inside + images_in(file for folder in beside for file in walk(folder))
+        return inside + _images_in(file for folder in beside for file in walk(folder))
 
     @cached_property
     def masks(self) -> set[str]:
@@ -280,6 +282,12 @@ def note_unreadable(files: Iterable[str], problems: Problems) -> None:
             problems.add("images of an unknown kind", file, message)
 
 
+def digest_of(file: str) -> bytes:
+    """Equal for copies, and for no other files."""
+    with open_input(file, limits.JSON_BYTES) as stream:
+        return hashlib.blake2b(stream.read(), digest_size=16).digest()
+
+
 def same_size(a: str, b: str) -> bool:
     """Whether two files both exist, and are as long as copies would be."""
     return os.path.isfile(a) and os.path.isfile(b) and os.path.getsize(a) == os.path.getsize(b)
@@ -308,6 +316,6 @@ def _holds_images(name: str) -> bool:
     return bool(_IMAGE_FOLDER.fullmatch(name) or parse(name).word)
 
 
-def images_in(files: Iterable[str]) -> list[str]:
+def _images_in(files: Iterable[str]) -> list[str]:
     """The files that are images, of a readable kind or not."""
     return [file for file in files if suffix_of(file) in IMAGE_LIKE]

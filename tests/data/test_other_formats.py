@@ -98,6 +98,13 @@ def test_open_images(tmp_path, text):
     assert read_dataset(tmp_path).splits["train"].crowd.all()
 
 
+def test_ids_and_accents_as_a_spreadsheet_leaves_them(tmp_path):
+    picture(tmp_path / "images/7.jpg")
+    rows = "7.0,caf\u00e9,.1,.3,.2,.8\na,cafe\u0301,.1,.3,.2,.8"
+    write(tmp_path / "b.csv", f"ImageID,LabelName,XMin,XMax,YMin,YMax\n{rows}")
+    assert [row[:2] for row in boxes_of(tmp_path)] == [("7.jpg", "café"), ("a.jpg", "café")]
+
+
 def test_unquoted_decimal_commas_are_not_misread(tmp_path):
     write(tmp_path / "b.csv", "ImageID,LabelName,XMin,XMax,YMin,YMax\na,cat,0,1,0,3,0,2,0,8")
     with pytest.raises(UserError, match=r"line 2: .*decimal commas"):

@@ -131,15 +131,15 @@ def test_a_table_of_all_labels_and_two_versions_of_one(tmp_path):
         read_dataset(tmp_path)
 
 
-@pytest.mark.parametrize("path", ["", "cfg/obj.data"])
-def test_darknets_data_file_names_the_lists(tmp_path, path):
+@pytest.mark.parametrize(("path", "end"), [("", "\r\n"), ("cfg/obj.data", "\r")])
+def test_darknets_data_file_names_the_lists(tmp_path, path, end):
     yolo(tmp_path / "cfg", "a", "b")
     write(tmp_path / "cfg/first.list", "data/images/a.jpg")
     write(tmp_path / "cfg/test.txt", "data/images/b.jpg")
     write(tmp_path / "cfg/kinds.txt", "cat")
     write(tmp_path / "cfg/coco.names", "person")
-    text = "classes= 1\r\ntrain  = data/first.list\r\n#valid = x\r\nvalid = data/test.txt\r\n"
-    write(tmp_path / "cfg/obj.data", text + "names = data/kinds.txt\r\neval=coco")
+    lines = ("train  = data/first.list", "#valid = x", "valid = data/test.txt", "eval=coco")
+    write(tmp_path / "cfg/obj.data", end.join([*lines, "names = data/kinds.txt"]))
     assert files(tmp_path, path) == {"train": ["cfg/images/a.jpg"], "val": ["cfg/images/b.jpg"]}
     assert read_dataset(tmp_path / path).classes == ["cat"]
 
@@ -161,6 +161,13 @@ def test_a_mask_does_not_stand_in_for_a_missing_image(tmp_path, kind, ending, ma
         write(tmp_path / "labels.json", document)
     assert list(filter(None, files(tmp_path)["train"])) == [f"images/1.{ending}"]
     assert kinds(read_dataset(tmp_path)) & {"missing images", "labels without an image"}
+
+
+def test_a_namesake_of_a_missing_image_is_not_background(tmp_path):
+    for name in ("a.jpg", "b.png"):
+        picture(tmp_path / "images" / name)
+        label(tmp_path, "voc", name[0], f"{name[0]}.jpg")
+    assert files(tmp_path) == {"train": ["", "images/a.jpg"]}
 
 
 def test_images_that_were_all_converted_are_found(tmp_path):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -51,6 +52,7 @@ class Builder:
         self.images: list[tuple[str, str, str, str | None, float, float]] = []
         self.boxes: list[tuple[float, ...]] = []
         self.index = {name: place for place, name in enumerate(self.declared)}
+        self._spellings = {normalize("NFC", name): name for name in self.declared}
         self._status: list[Status] = []
         self._regions: list[tuple[float, ...]] = []
         self._groups: dict[Hashable, int] = {}
@@ -69,7 +71,7 @@ class Builder:
         name = name.replace("\\", "/")
         if file is None:
             file = self.tree.find_image(name, source, split)
-        if not all(0 <= side < 2**31 for side in size):
+        if not (0 <= size[0] < 2**31 and 0 <= size[1] < 2**31):
             raise UserError(f"{source}: the size of '{name}' is {size[0]:g} x {size[1]:g}.")
         self.images.append((name, file, source, split or self.tree.split_of(file), *size))
         self._status.append(status)
@@ -90,7 +92,10 @@ class Builder:
         """
         if not (label := label.strip()):
             raise UserError(f"{self.images[image][2]}: an object has no class name.")
-        place = self.index.setdefault(label, len(self.index))
+        if (place := self.index.get(label)) is None:
+            # An accent may be typed as one character or as two; the first spelling stays.
+            label = self._spellings.setdefault(normalize("NFC", label), label)
+            place = self.index.setdefault(label, len(self.index))
         row = len(self.boxes)
         if group is not None:
             row = self._groups.setdefault((image, place, group), row)
@@ -114,7 +119,9 @@ class Builder:
         known = {image[1] for image in self.images}
         splits = {folder_of(image[1]): image[3] for image in self.images}
         rest = [file for file in self.tree.images if file not in known]
-        rest = [file for file in rest if file not in self.tree.masks]
+        # A namesake of a missing image is its mask or its converted copy, and so no background.
+        missing = {stem_key(name) for name, file, *_ in self.images if not file}
+        rest = [f for f in rest if f not in self.tree.masks and stem_key(f) not in missing]
         for file in rest:
             if folder_of(file) in splits:
                 self.add_image(name_of(file), file, splits[folder_of(file)], (0, 0), file, status)

@@ -26,6 +26,7 @@ MODEL_MARK = "model_labelled_by"  # a key of `info`
 KEEPS = {"crowd", "difficult", "area", "ids"}
 JsonId = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | str
 Side = Annotated[float, msgspec.Meta(ge=0, le=2**31)] | None
+_ATTRIBUTES = attrgetter("attributes")
 
 
 class Image(msgspec.Struct, gc=False):
@@ -178,7 +179,7 @@ def _read_file(tree: Tree, file: str, problems: Problems) -> Labels:
         xywh=xywh,
         area=column(rows, "area"),  # None becomes NaN
         crowd=column(rows, "iscrowd", bool),
-        difficult=np.array([bool(r.attributes) and _difficult(r.attributes) for r in rows], bool),
+        difficult=_difficult_column(rows),
     )
     return Labels(split, table.select_boxes(np.argsort(table.image, kind="stable")))
 
@@ -188,8 +189,8 @@ def _parse(file: str, problems: Problems) -> tuple[Document, np.ndarray]:
     with suppress(UserError):  # if the fault is not a `bbox`, the loose schema raises it again
         document: Document = read_json(file, Document)
         xywh = box_column(document.annotations)
-        turned = any(_rotation(row.attributes) for row in document.annotations if row.attributes)
-        if not turned and xywh[:, 2:].any(1).all():
+        turned = any(map(_rotation, filter(None, map(_ATTRIBUTES, document.annotations))))
+        if not turned and (xywh[:, 2] + xywh[:, 3]).all():
             return document, xywh
     loose: LooseDocument = read_json(file, LooseDocument)
     rows = []
@@ -209,6 +210,13 @@ def _rotation(attributes: object) -> float:
     if isinstance(attributes, Attributes) and attributes.rotation:
         return cvat_rotation(attributes.rotation)
     return 0
+
+
+def _difficult_column(rows: list[Annotation]) -> np.ndarray:
+    """(M,) bool. Most files have no attributes at all."""
+    if not any(map(_ATTRIBUTES, rows)):
+        return np.zeros(len(rows), bool)
+    return np.array([_difficult(row.attributes) for row in rows], bool)
 
 
 def _difficult(attributes: object) -> bool:

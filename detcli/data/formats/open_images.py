@@ -39,6 +39,8 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
                 raise UserError(f"{place}: ImageID is missing.")
             if name not in images:
                 path = tree.find_image(name.replace("\\", "/"), file, split)
+                if not path and re.fullmatch(r"\d+\.0", name):  # as a spreadsheet writes a number
+                    path = tree.find_image(name[:-2], file, split)
                 images[name] = builder.add_image(name_of(path) or name, file, split, file=path)
             x1, y1, x2, y2 = box = [number(row[key], place, key) for key in CORNERS]
             if min(box) < -1 or max(box) > 2:

@@ -3,6 +3,7 @@
 import math
 import re
 from pathlib import Path
+from string import digits
 
 from lxml import etree
 
@@ -84,14 +85,13 @@ def _read_file(builder: Builder, file: str, split: str | None) -> None:
     if root.tag != "annotation":
         raise UserError(f"{file}: expected a Pascal VOC <annotation>, found <{root.tag!s}>.")
     stated = (root.findtext("filename") or "").strip().replace("\\", "/")
-    path = builder.tree.image_of(file, stated, split)
+    is_stale = stem_key(stated) != stem_key(stem_of(file))
+    path = builder.tree.image_of(file, stated if is_stale else name_of(stated), split)
     width, height = (
         number((root.findtext(f"size/{side}") or "").strip() or "0", file, f"<{side}>")
         for side in ("width", "height")
     )
-    name = name_of(path) or (
-        stated if stem_key(stated) == stem_key(stem_of(file)) else stem_of(file)
-    )
+    name = name_of(path) or (stem_of(file) if is_stale else stated)
     image = builder.add_image(name, file, split, (width, height), path)
     for item in root.iterfind("object"):
         place = f"{file}, line {item.sourceline}"
@@ -110,10 +110,10 @@ def _box(item: Element, place: str) -> Box:
         if item.find("robndbox") is not None:
             x, y, w, h, radians = values("robndbox", "cx", "cy", "w", "h", "angle")
             return turned_box((x - w / 2, y - h / 2, x + w / 2, y + h / 2), math.degrees(radians))
-        points = item.findall("polygon//*")  # as <x1>, <y1>, <x2>, or as <pt> with <x> and <y>
+        # Points are <x1>, <y1>, <x2> and so on, or each a <pt> with <x> and <y>.
+        points = [(str(p.tag).rstrip(digits), p.text) for p in item.iterfind("polygon//*")]
         xs, ys = (
-            [number(p.text, place, "a point") for p in points if re.fullmatch(rf"{axis}\d*", p.tag)]
-            for axis in "xy"
+            [number(v, place, "a point") for tag, v in points if tag == axis] for axis in "xy"
         )
         if xs and ys:
             return bounding_box(xs, ys)

@@ -10,11 +10,11 @@ from detcli.data.formats.builder import Status
 from detcli.data.formats.glance import head
 from detcli.data.formats.yolo_pairs import NAMES_FILE, Listed, holds_rows, is_list, label_files
 from detcli.data.images import SUFFIXES
+from detcli.data.masks import JPEG
 from detcli.data.table import Problems
 from detcli.data.tree import (
     Tree,
     folder_of,
-    images_in,
     name_of,
     note_unreadable,
     same_size,
@@ -27,7 +27,7 @@ from detcli.errors import UserError
 from detcli.files import parse_yaml, read_lines, read_text
 
 _NUMBERS = re.compile(r"\W*[\d.]+([ \t,;]+[-\d.e]+){4}")
-_SETTING = re.compile(r"(?m)^[ \t]*(\w+)[ \t]*=[ \t]*([^#\r\n]*[^#\s])")
+_SETTING = re.compile(r"(?m)^[ \t]*(\w+)[ \t]*=[ \t]*([^#\n]*[^#\s])")
 
 
 class Layout(NamedTuple):
@@ -106,8 +106,8 @@ def read(tree: Tree, found: list[str], problems: Problems) -> Layout:
 
 def _darknet(tree: Tree, file: str) -> dict[str, Any]:
     """A `.data` file as the settings of a `data.yaml`, or none if its lists are not there."""
-    paths = {}
-    for key, value in _SETTING.findall(head(file)):
+    paths: dict[str, str] = {}
+    for key, value in _SETTING.findall(head(file).replace("\r", "\n")):
         if (key := key.lower()) == "names" or (split_named(key) and key != "eval"):
             # Its paths start from Darknet's own folder, which may be any above it.
             places = (_locate(value, "", folder, {}) for folder in (folder_of(file), tree.root))
@@ -169,7 +169,7 @@ def _described(
             problems.add("absent splits", source, f"'{key}: {entry}' is not there")
         elif os.path.isdir(path):
             own_tree = tree if f"{path}/".startswith(f"{tree.root}/") else Tree(Path(path))
-            files = _usable(own_tree, images_in(walk(path)), problems)
+            files = _usable(own_tree, list(walk(path)), problems)
             sources.append(Source([(name_of(file), file, split) for file in files], False))
         else:
             outside = not (path.startswith(f"{tree.root}/") or tree.images_given)
@@ -233,8 +233,11 @@ def _undescribed(tree: Tree, problems: Problems) -> list[Source]:
 
 def _usable(tree: Tree, files: list[str], problems: Problems) -> list[str]:
     """The images among `files`, without masks and those of unreadable kinds, which are named."""
-    note_unreadable(files, problems)
-    masks = tree.masks.intersection(files)
-    for file in sorted(masks):
+    images = [file for file in files if suffix_of(file) in SUFFIXES]
+    if len(images) < len(files):
+        note_unreadable(files, problems)
+    if all(file.endswith(JPEG) for file in images):
+        return images
+    for file in sorted(masks := tree.masks.intersection(images)):
         problems.add("masks", file, "is taken for the mask of an image of its name; left out")
-    return [file for file in files if suffix_of(file) in SUFFIXES and file not in masks]
+    return [file for file in images if file not in masks]

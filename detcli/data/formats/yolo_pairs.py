@@ -66,11 +66,12 @@ class _Texts:
 
     def find(self, image: str, folders: list[str]) -> str:
         """The label file of `a.jpg` in the first of `folders` that has `a.txt` or `a.jpg.txt`."""
+        name = name_of(image)
         for folder in folders:
-            if not f"{folder}/".startswith(self.root) and folder not in self.listed:
+            if folder not in self.listed:
                 self._list(folder)
-            for name in (stem_of(image), name_of(image)):
-                if (path := f"{folder}/{name}.txt") in self.exact:
+            for path in (f"{folder}/{name.rpartition('.')[0]}.txt", f"{folder}/{name}.txt"):
+                if path in self.exact:
                     return path
         for folder in folders:
             path = self.loose.get((folder.lower(), stem_key(image)), "")
@@ -83,7 +84,7 @@ class _Texts:
 
     def _list(self, folder: str) -> None:
         self.listed.add(folder)
-        if os.path.isdir(folder):
+        if not f"{folder}/".startswith(self.root) and os.path.isdir(folder):
             files = [f for f in walk(folder, lambda _: False) if suffix_of(f) == ".txt"]
             self.exact.update(files)
             self.loose.update((_loose_key(file), file) for file in files)
