@@ -195,16 +195,13 @@ class Tree:
         images were converted. Among files of one name, the folders that `name` gives decide, then
         the split, then nearness to `source`.
         """
-        index = self._images_by_stem
-        candidates = index.get(stem_key(name)) or index.get(stem_key(f"{name}.jpg"), [])
+        candidates: list[str] = []
+        if index := self._images_by_stem:  # the second key is for a file like `a.jpg.jpg`
+            candidates = index.get(stem_key(name)) or index.get(stem_key(f"{name}.jpg"), [])
         if len(candidates) > 1 or (candidates and not candidates[0].lower().endswith(JPEG)):
             candidates = [file for file in candidates if self._may_be(file, name, source)]
-        leaves = not self.images_given and (name.startswith("../") or os.path.isabs(name))
-        if (leaves or not candidates) and (written := _as_written(name, source)):
-            # A dataset that was copied still names its original's files.
-            is_copy = os.path.isabs(name) and any(same_size(written, file) for file in candidates)
-            if written in candidates or not is_copy:
-                return written
+        if "/" in name and (written := self._as_written(name, source, candidates)):
+            return written
         if len(candidates) < 2:
             return candidates[0] if candidates else ""
         ranked = sorted((self.fit(file, name, source, split), file) for file in candidates)
@@ -214,6 +211,18 @@ class Tree:
                 "Name the right folder with --images, or rename one of them."
             )
         return ranked[-1][1]
+
+    def _as_written(self, name: str, source: str, namesakes: list[str]) -> str:
+        """The image at the path `name` from beside `source`, if it goes before `namesakes`."""
+        leaves = not self.images_given and (name.startswith("../") or os.path.isabs(name))
+        if (namesakes and not leaves) or suffix_of(name) not in SUFFIXES:
+            return ""
+        if not os.path.isfile(path := os.path.join(folder_of(source), name)):
+            return ""
+        path = os.path.normpath(path).replace(os.sep, "/")
+        # A dataset that was copied still names its original's files.
+        is_copy = os.path.isabs(name) and any(same_size(path, file) for file in namesakes)
+        return path if path in namesakes or not is_copy else ""
 
     def _may_be(self, file: str, name: str, source: str) -> bool:
         """Whether a file with the stem of `name` can be that image, and is no stand-in for it."""
@@ -291,14 +300,6 @@ def digest_of(file: str) -> bytes:
 def same_size(a: str, b: str) -> bool:
     """Whether two files both exist, and are as long as copies would be."""
     return os.path.isfile(a) and os.path.isfile(b) and os.path.getsize(a) == os.path.getsize(b)
-
-
-def _as_written(name: str, source: str) -> str:
-    """The image at the path `name` from the folder of `source`, or an empty string."""
-    if "/" not in name or suffix_of(name) not in SUFFIXES:
-        return ""
-    path = os.path.join(folder_of(source), name)
-    return os.path.normpath(path).replace(os.sep, "/") if os.path.isfile(path) else ""
 
 
 def _ending(file: str) -> str:
