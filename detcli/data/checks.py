@@ -8,7 +8,7 @@ from detcli.console import log, progress
 from detcli.data.classes import plain_name
 from detcli.data.images import ImageError, read_image
 from detcli.data.pixels import CORRUPT, MISSING
-from detcli.data.repeats import check_repeats
+from detcli.data.repeats import check_duplicates, check_leaks
 from detcli.data.table import Dataset, Problems, Table
 from detcli.errors import UserError
 from detcli.ops.boxes import to_xyxy
@@ -21,7 +21,7 @@ CORE_SECONDS = 2.3  # per image, that a whole run of the accurate recipe needs a
 
 
 def check_labels(dataset: Dataset) -> None:
-    """The quick checks: bad and repeated boxes, absent classes, repeated and leaked images."""
+    """The quick checks: bad and repeated boxes, absent classes, repeated images."""
     for table in dataset.splits.values():
         _check_boxes(table, dataset.problems)
     counts = {split: table.class_counts() for split, table in dataset.splits.items()}
@@ -38,16 +38,17 @@ def check_labels(dataset: Dataset) -> None:
                 f"'{spellings[plain]}' and '{name}' are two classes; data.rename can join them"
             )
             dataset.problems.add("similar class names", dataset.path, message)
-    check_repeats(dataset)
+    check_duplicates(dataset)
 
 
 def check_images(dataset: Dataset) -> None:
-    """The slow check: decode every image."""
+    """The slow checks: decode every image, and look for leaks between splits."""
     files = sorted({file for table in dataset.splits.values() for file in table.files if file})
     decoded = in_threads(ImageError.returned(lambda file: read_image(file, 64)), files)
     for outcome, file in zip(progress(decoded, desc="Decoding images", total=len(files)), files):
         if isinstance(outcome, ImageError):
             dataset.problems.add(CORRUPT, file, outcome.cause)
+    check_leaks(dataset)
 
 
 def readable_images(table: Table, problems: Problems, skip: bool) -> Table:

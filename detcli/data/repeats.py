@@ -2,64 +2,178 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
+import cv2
 import numpy as np
+from scipy.spatial import KDTree
 
-from detcli.data.images import ImageError, read_header
-from detcli.data.split import original_name
-from detcli.data.table import Dataset
-from detcli.parallel import in_processes
+from detcli.console import progress
+from detcli.data.images import Header, ImageError, read_header
+from detcli.data.likeness import Labelled, is_copy, is_variant
+from detcli.data.split import original_name, thumbnail
+from detcli.data.table import SPLITS, Dataset, Table, default_ids, join_tables, text_column
+from detcli.data.tree import stem_of
+from detcli.parallel import in_processes, in_threads
+
+Pairs = list[tuple[int, int]]  # a row of each of two tables, the likeliest copies first
+FEW_FILES, FEW_BYTES = 4000, 150e6  # up to which decoding them all takes only seconds
+NEIGHBOURS = 3  # that each image is compared with, for each kind of hint
+PATIENCE, REWARD = 150, 10  # a hint is followed for this many misses, and so many more per copy
 
 
-def check_repeats(dataset: Dataset) -> None:
-    """Report copies, and variants of one photo that lie in two splits."""
-    (splits, files, marks), reported = _images(dataset), set()
-    for first, *copies in _equal_files(files, marks):
-        for row in copies:
-            reported.add(row)
-            if splits[row] == splits[first]:
-                kind, message = "duplicate images", f"the same image as {files[first]}"
-            else:
-                kind = "leaks between splits"
-                message = (
-                    f"in {splits[row]}, and in {splits[first]} as {files[first]}; "
-                    "scores will read too high"
-                )
-            dataset.problems.add(kind, files[row], message)
-    originals: dict[str, int] = {}
-    for row, file in enumerate(files):
-        if (original := original_name(file)) and row not in reported:
-            first = originals.setdefault(original, row)
-            if splits[row] != splits[first]:
-                message = f"in {splits[row]}, and a variant of it is in {splits[first]}"
-                dataset.problems.add("leaks between splits", file, f"{message}: {files[first]}")
+def leaked(train: Table, val: Table) -> np.ndarray:
+    """A mask (N,) of the images of `train` that are copies or variants of one in `val`."""
+    return find_copies(train, val) >= 0
+
+
+def find_copies(table: Table, others: Table, decode_all: bool = False) -> np.ndarray:
+    """(N,) for each image, the row in `others` of the same picture, or -1.
+
+    Equal files are always found. Beyond them, only pairs that some hint points to are decoded and
+    compared: boxes in the same places, the same name, or, in a small dataset, alike thumbnails.
+    """
+    found = _equal_to(table, others)
+
+    def compare(pair: tuple[int, int]) -> bool:
+        a, b = Labelled.of(table, pair[0]), Labelled.of(others, pair[1])
+        if not len(a.boxes) and not len(b.boxes):
+            return False  # a fixed camera's empty frames are all alike, and must still be taught
+        name = original_name(a.file)
+        one_name = name is not None and name == original_name(b.file)
+        try:
+            return is_copy(a, b) or (one_name and is_variant(a, b))
+        except ImageError:
+            return False  # reported where images are read
+
+    for pairs in _hints(table, others, decode_all):
+        _follow(pairs, compare, found)
+    return found
+
+
+def check_duplicates(dataset: Dataset) -> None:
+    """Report equal files within each split."""
+    for table in dataset.splits.values():
+        there = table.files != ""
+        files = table.files[there].tolist()
+        for first, *copies in _equal_files(files, table.marks[there]):
+            for row in copies:
+                message = f"the same image as {files[first]}"
+                dataset.problems.add("duplicate images", files[row], message)
+
+
+def check_leaks(dataset: Dataset) -> None:
+    """Report the pictures that are in two splits."""
+    for split, later in combinations([name for name in SPLITS if name in dataset.splits], 2):
+        table, others = dataset.splits[split], dataset.splits[later]
+        outcome = "training leaves it out" if later == "val" else "test scores will read too high"
+        for file, row in zip(table.files, find_copies(table, others).tolist()):
+            if row >= 0:
+                message = f"in {split}, and in {later} as {others.files[row]}; {outcome}"
+                dataset.problems.add("leaks between splits", file, message)
 
 
 def new_images(files: Sequence[str], dataset: Dataset) -> list[str]:
-    """The `files` that are no copy of an image of the dataset. Unreadable ones stay."""
-    _, known, marks = _images(dataset)
-    headers = zip(files, in_processes(ImageError.returned(read_header), files))
-    readable = {file: own.mark for file, own in headers if not isinstance(own, ImageError)}
-    together = [*known, *readable]
-    groups = _equal_files(together, [*marks, *readable.values()])
-    copies = {together[row] for group in groups if group[0] < len(known) for row in group}
+    """The `files` that are no copy or variant of an image of the dataset. Unreadable ones stay."""
+    known = join_tables(list(dataset.splits.values()))
+    read = zip(files, in_processes(ImageError.returned(read_header), files))
+    headers = {file: header for file, header in read if isinstance(header, Header)}
+    names = text_column(headers)
+    table = replace(
+        known.select_images(np.zeros(len(known), bool)),
+        names=names,
+        files=names,
+        sources=names,
+        ids=default_ids(names),
+        sizes=np.array([header[:2] for header in headers.values()], np.int64).reshape(-1, 2),
+        marks=np.array([header.mark for header in headers.values()], np.int64),
+    )
+    # There are no boxes to go by, and a teacher is about to decode these files anyway.
+    copies = set(names[find_copies(table, known, decode_all=True) >= 0])
     return [file for file in files if file not in copies]
 
 
-def _images(dataset: Dataset) -> tuple[list[str], list[str], list[int]]:
-    """The split, the file and the mark of each image that was found."""
-    splits, files, marks = [], [], []
-    for split, table in dataset.splits.items():
-        found = table.files != ""
-        splits += [split] * int(found.sum())
-        files += table.files[found].tolist()
-        marks += table.marks[found].tolist()
-    return splits, files, marks
+def _hints(table: Table, others: Table, decode_all: bool) -> Iterator[Pairs]:
+    yield _nearest(_layouts(table), _layouts(others), 0.03)
+    yield _namesakes(table, others, original_name)
+    yield _namesakes(table, others, stem_of)
+    marks = np.r_[table.marks, others.marks]
+    if decode_all or (len(marks) <= FEW_FILES and (marks >> 32).sum() <= FEW_BYTES):
+        yield _nearest(_looks(table), _looks(others), 0.1)
 
 
-def _equal_files(files: Sequence[str], marks: Sequence[int]) -> list[list[int]]:
+def _follow(pairs: Pairs, compare: Callable[[tuple[int, int]], bool], found: np.ndarray) -> None:
+    """Record copies in `found` while the pairs yield some: the time grows with the copies alone."""
+    patience, pairs = PATIENCE, [pair for pair in pairs if found[pair[0]] < 0]
+    compared = progress(in_threads(compare, pairs), desc="Comparing images", total=len(pairs))
+    for same, (row, other) in zip(compared, pairs):
+        if found[row] >= 0:
+            continue
+        if same:
+            found[row] = other
+        patience += REWARD if same else -1
+        if not patience:
+            break
+
+
+def _nearest(points: np.ndarray, others: np.ndarray, within: float) -> Pairs:
+    """Rows of (N, D) `points` with their nearest `others`. Rows of NaN have none."""
+    rows, other_rows = (np.flatnonzero(~np.isnan(p[:, 0])) for p in (points, others))
+    # Equal points would share one leaf of the tree, and each search would go through them all.
+    distinct, firsts = np.unique(others[other_rows], axis=0, return_index=True)
+    tree = KDTree(distinct)
+    distances, places = tree.query(points[rows], NEIGHBOURS, distance_upper_bound=within)
+    order = np.argsort(distances, axis=None, kind="stable")[: np.isfinite(distances).sum()]
+    pairs = rows[order // NEIGHBOURS], other_rows[firsts[places.flat[order]]]
+    return list(zip(*(column.tolist() for column in pairs)))
+
+
+def _layouts(table: Table) -> np.ndarray:
+    """(N, 5) numbers on where each image's boxes are, which no flip or resizing changes."""
+    shares = table.clipped / np.tile(table.sizes.clip(1), 2)[table.image]
+    centres, sides = (shares[:, :2] + shares[:, 2:]) / 2, shares[:, 2:] - shares[:, :2]
+    columns = (*np.abs(centres - 0.5).T, *sides.T)
+    sums = np.column_stack([np.bincount(table.image, column, len(table)) for column in columns])
+    counts = np.diff(table.starts).astype(float)
+    counts[(counts == 0) | (table.files == "")] = np.nan
+    return np.c_[sums / counts[:, None], np.log(counts)]
+
+
+def _looks(table: Table) -> np.ndarray:
+    """(N, 25) strengths of each thumbnail's coarsest waves, which no flip changes."""
+    looks = np.full((len(table), 25), np.nan)
+    small = progress(in_threads(thumbnail, table.files), desc="Comparing images", total=len(table))
+    for row, grey in enumerate(small):
+        if grey.any():
+            looks[row] = np.abs(cv2.dct(grey.reshape(16, 16))[:5, :5]).ravel()
+    return looks
+
+
+def _namesakes(table: Table, others: Table, name_of: Callable[[str], str | None]) -> Pairs:
+    """Images of one name. Rare names come first, as `image.jpg` says little."""
+    rows = defaultdict(list)
+    for row, file in enumerate(others.files):
+        if name := name_of(file):
+            rows[name].append(row)
+    groups = (rows.get(name_of(file) or "") for file in table.files)
+    ranked = sorted((len(group), row, group) for row, group in enumerate(groups) if group)
+    return [(row, other) for _, row, group in ranked for other in group[:NEIGHBOURS]]
+
+
+def _equal_to(table: Table, others: Table) -> np.ndarray:
+    """(N,) the row in `others` of an equal file, or -1."""
+    rows = np.flatnonzero(np.isin(table.marks, others.marks) & (table.files != ""))
+    twins = np.flatnonzero(np.isin(others.marks, table.marks[rows]) & (others.files != ""))
+    known = dict(zip(in_processes(_digest, others.files[twins].tolist()), twins))
+    found = np.full(len(table), -1)
+    found[rows] = [known.get(d, -1) for d in in_processes(_digest, table.files[rows].tolist())]
+    return found
+
+
+def _equal_files(files: Sequence[str], marks: np.ndarray) -> list[list[int]]:
     """Groups of rows, in order, whose files are equal. Only those that share a mark are read."""
     _, kinds, counts = np.unique(marks, return_inverse=True, return_counts=True)
     rows, groups = np.flatnonzero(counts[kinds] > 1).tolist(), defaultdict(list)

@@ -85,23 +85,23 @@ def _scenes(table: Table) -> np.ndarray:
     order = sorted(range(len(table)), key=lambda row: _natural(table.files[row]))
     links, first = [], dict[object, int]()
     previous, run = np.zeros(256, np.float32), 0
-    thumbnails = progress(in_threads(_thumbnail, table.files[order]), total=len(order))
-    for place, thumbnail in enumerate(thumbnails):
+    thumbnails = progress(in_threads(thumbnail, table.files[order]), total=len(order))
+    for place, grey in enumerate(thumbnails):
         row = order[place]
-        for key in (original_name(table.names[row]), hash(thumbnail.tobytes())):
-            if key is not None and thumbnail.any():
+        for key in (original_name(table.names[row]), hash(grey.tobytes())):
+            if key is not None and grey.any():
                 links.append((row, first.setdefault(key, row)))
         # A fixed camera makes the whole dataset one run, so a run ends at a fifth of it.
-        run = run + 1 if thumbnail @ previous > ALIKE and run + 1 < len(table) / 5 else 0
+        run = run + 1 if grey @ previous > ALIKE and run + 1 < len(table) / 5 else 0
         if run:
             links.append((row, order[place - 1]))
-        previous = thumbnail
+        previous = grey
     ends = np.array(links, np.int64).reshape(-1, 2).T
     graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(len(table), len(table)))
     return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
-def _thumbnail(file: str) -> np.ndarray:
+def thumbnail(file: str) -> np.ndarray:
     """(256,) grey values with mean 0 and length 1; zeros for a blank or unreadable image."""
     try:
         grey = resize(read_image(file, 64)[0], (16, 16)).mean(2, dtype=np.float32).ravel()

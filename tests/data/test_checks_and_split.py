@@ -22,8 +22,8 @@ def test_check_names_each_problem_with_its_file(tmp_path):
     labelled(tmp_path / "train/a.jpg", CAT, CAT, DOG, seed=1)
     labelled(tmp_path / "train/copy.jpg", CAT, seed=1)
     labelled(tmp_path / "val/leak.jpg", CAT, seed=1)
-    labelled(tmp_path / "train/p_jpg.rf.1.jpg", CAT)
-    labelled(tmp_path / "val/p_jpg.rf.2.jpg", CAT)
+    labelled(tmp_path / "train/p_jpg.rf.1.jpg", CAT, seed=2)
+    labelled(tmp_path / "val/p_jpg.rf.2.jpg", CAT, seed=2, quality=90)
     labelled(tmp_path / "val/gone.jpg", CAT).unlink()
     cut = labelled(tmp_path / "val/cut.jpg", CAT)
     write(cut, cut.read_bytes()[:900])
@@ -31,8 +31,9 @@ def test_check_names_each_problem_with_its_file(tmp_path):
     assert {(p["kind"], p["file"].rpartition("/")[2]) for p in problems} == {
         ("duplicate boxes", "a.xml"),
         ("duplicate images", "copy.jpg"),
-        ("leaks between splits", "leak.jpg"),
-        ("leaks between splits", "p_jpg.rf.2.jpg"),
+        ("leaks between splits", "a.jpg"),
+        ("leaks between splits", "copy.jpg"),
+        ("leaks between splits", "p_jpg.rf.1.jpg"),
         ("missing images", "gone.jpg"),
         ("corrupt images", "cut.jpg"),
         ("classes missing from a split", tmp_path.name),
