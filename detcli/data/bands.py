@@ -53,7 +53,7 @@ def stretch(values: np.ndarray) -> np.ndarray:
     smooth = cv2.medianBlur(x, 3).reshape(x.shape)  # without dead pixels
     low, high = float(smooth.min()), float(smooth.max())
     if low == high:  # a flat scene, with at most some specks on it
-        return np.select([x < low, x > low], np.uint8([0, 255]), np.uint8(128))
+        return np.select([x < low, x > low], [0, 255], 128).astype(np.uint8)
     knots = np.array([low, low, low, high, high, high])
     inner = smooth[(low < smooth) & (smooth < high)]
     if inner.size:
@@ -98,4 +98,4 @@ def _is_transparent(image: Image.Image, doubted: bool) -> bool:
     bands = np.asarray(image)
     if (bands[..., :-1] == bands[0, 0, :-1]).all():  # the picture is in the alpha band alone
         return True
-    return partly <= np.count_nonzero(bands.any(2)) / 2  # not counting a no-data border
+    return partly <= int(bands.any(2).sum()) / 2  # not counting a no-data border

@@ -10,7 +10,7 @@ import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 MOST_BANDS = 32  # of a file that holds one row on each page
-COLOURS = {PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}
+COLOURS: dict[int, int] = {PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # what matters is raised
 
@@ -22,7 +22,8 @@ class TiffPage:
         self.tiff = tifffile.TiffFile(file)
         first = self.tiff.pages.first
         # Given (height, width, bands) and no more, tifffile writes a page for each row.
-        shape = self.tiff.shaped_metadata[0]["shape"] if first.is_shaped else ()  # type: ignore[index]
+        described = self.tiff.shaped_metadata
+        shape: list[int] = described[0]["shape"] if described else []
         self.by_rows = len(shape) == 3 and first.ndim == 2 and 1 < shape[2] <= MOST_BANDS < shape[0]
         places = [0]
         if self.tiff.pages.is_multipage and not self.by_rows:
