@@ -5,9 +5,9 @@ model:
   neck: {type: fpn, channels: 96, blocks: 2}
   head: {type: decoupled, bins: 16}
   assigner: {type: task_aligned}
-  refine: true  # a second look at each box
-  vote: true  # boxes of one object are averaged
-  mirror: true  # with those from the mirror image
+  refine: true  # a second stage tightens each box's sides
+  vote: true  # box voting
+  mirror: true  # flip test-time augmentation (TTA)
   loss: {class: {type: bce}, box: {type: ciou}}
   nms: {type: hard, iou: 0.6}
 data:
@@ -16,7 +16,7 @@ data:
   augment:
     mosaic: {p: 0.6, after: 5, until: 0.85}
     zoom: {low: 0.85, high: 1.18}
-    flip: {horizontal: 0.5, vertical: 0}  # wrong for digits, text and arrows
+    flip: {horizontal: auto, vertical: 0}  # off where it would change a class
     color: {}
   token_dropout: 0.5
 train:

@@ -4,7 +4,7 @@ model:
   neck: {type: fpn, channels: 64}
   head: {type: decoupled, bins: 16}
   assigner: {type: task_aligned}
-  vote: true  # boxes of one object are averaged
+  vote: true  # box voting
   loss: {class: {type: bce}, box: {type: ciou}}
   nms: {type: hard, iou: 0.6}
 data:
@@ -12,7 +12,7 @@ data:
   size: auto
   augment:  # applied in this order; turn one off with --set data.augment.flip=false
     zoom: {low: 0.85, high: 1.18}
-    flip: {horizontal: 0.5, vertical: 0}  # wrong for digits, text and arrows
+    flip: {horizontal: auto, vertical: 0}  # off where it would change a class
     # color: {brightness: 0.2}  # for long runs, and changing light
 train:
   epochs: auto

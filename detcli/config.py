@@ -91,7 +91,7 @@ class ModelConfig(Section, frozen=True):
 
 
 class DataConfig(Section, frozen=True):
-    path: str = "demo"  # A dataset, or `demo` for the generated one.
+    path: str | list[str] = "demo"  # A dataset or several, or `demo` for the generated one.
     images: str | None = None  # The folder of images, if they lie apart from the labels.
     # Images are resized to this longer side, in pixels.
     size: Annotated[int, Meta(ge=32, le=8192)] | Literal["auto"] = "auto"
@@ -109,6 +109,11 @@ class DataConfig(Section, frozen=True):
     )
     # Share held out when there is no `val` split.
     val_share: Annotated[float, Meta(gt=0, lt=1)] = 0.2
+    # Whether an image without a label file is background, or is left out as unlabelled.
+    missing_labels: Literal["auto", "background", "skip"] = "auto"
+    keep_leaks: bool = (
+        False  # Train on copies of validation images too, as in a test of overfitting.
+    )
     skip_bad_images: bool = False  # Leave out missing and corrupt images, and say so.
     cache_gb: Weight = 1.0  # Memory for decoded images.
     features_gb: Weight = 4.0  # Disk space for a frozen ViT's features, or a teacher's.
@@ -118,6 +123,17 @@ class DataConfig(Section, frozen=True):
     def __post_init__(self) -> None:
         if 0 < self.tile < 32:
             raise ValueError("A tile is at least 32 pixels, or 0 for none")
+
+    @property
+    def paths(self) -> list[str]:
+        """`path` as a list."""
+        return [self.path] if isinstance(self.path, str) else self.path
+
+    @property
+    def name(self) -> str:
+        """A short name for the data, for naming outputs."""
+        paths = map(Path, self.paths[:3])
+        return "+".join(p.parent.name if p.suffix in (".yaml", ".yml") else p.stem for p in paths)
 
 
 class TrainConfig(Section, frozen=True):
@@ -216,12 +232,6 @@ def refuse_unused(overrides: Overrides, used: Iterable[str]) -> None:
         if not f"{key}.".startswith(tuple(f"{name}." for name in used)):
             load_config(None, overrides)  # a misspelt key gets its own message
             raise UserError(f"--set {key} has no effect here. What counts is: {', '.join(used)}.")
-
-
-def data_name(path: str) -> str:
-    """A short name for a dataset, for naming outputs."""
-    source = Path(path)
-    return source.parent.name if source.suffix in (".yaml", ".yml") else source.stem
 
 
 def dump_config(config: Config) -> str:

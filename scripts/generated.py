@@ -77,9 +77,9 @@ def truth_and_results(folder: str, images: str) -> None:
 
 
 def yolo_folder(folder: str, images: str) -> None:
-    """Demo scenes at 640 px, 1% of them as val. 200 pictures repeat, each with its own comment."""
+    """Demo scenes at 640 px, 1% of them as val. 250 pictures repeat, each with its own comment."""
     rng, scenes = np.random.default_rng(0), []
-    for _ in range(200):
+    for _ in range(250):
         pixels, objects = draw_scene(rng)
         size = np.array(pixels.shape[1::-1])
         shares = [(label, np.array(box) / np.tile(size, 2)) for label, box in objects]
@@ -92,7 +92,7 @@ def yolo_folder(folder: str, images: str) -> None:
         for kind in ("images", "labels"):
             os.makedirs(f"{folder}/{kind}/{split}")
         for number in range(count):
-            jpeg, text = scenes[number % len(scenes)]
+            jpeg, text = scenes[number % 200 if split == "train" else 200 + number % 50]
             comment = f"{split} {number}".encode() + bytes(int(rng.integers(2000)))
             Path(f"{folder}/images/{split}/{number}.jpg").write_bytes(commented(jpeg, comment))
             Path(f"{folder}/labels/{split}/{number}.txt").write_text(text)

@@ -13,6 +13,7 @@ from detcli.bench.models import Setting, measure
 from detcli.config import Overrides, load_config
 from detcli.console import log, progress
 from detcli.data.prepare import read_labels
+from detcli.data.read import Paths
 from detcli.errors import UserError
 from detcli.files import PathLike
 from detcli.inference.onnx import OnnxDetector
@@ -27,7 +28,7 @@ SHARES = (0.6, 0.8, 1.0, 1.25)  # of the model's own size
 def bench_model(
     model: PathLike | None = None,
     *,
-    data: PathLike | None = None,
+    data: Paths | None = None,
     images: PathLike | None = None,
     split: str | None = None,
     sizes: Sequence[int] = (),

@@ -17,8 +17,9 @@ from detcli.data.checks import (
 )
 from detcli.data.convert import write_dataset
 from detcli.data.images import ImageError, read_image
-from detcli.data.read import read_dataset
+from detcli.data.read import Paths, read_dataset
 from detcli.data.table import Dataset, Table, join_tables
+from detcli.data.unlabelled import MissingLabels
 from detcli.errors import UserError
 from detcli.files import PathLike
 from detcli.overwriting import Output, check_output
@@ -43,6 +44,9 @@ class Check:
             name: {
                 "images": len(table),
                 "boxes": len(table.label),
+                "background": table.background,
+                "unlabelled": dataset.unlabelled[name],
+                "ignored_regions": len(table.region_image),
                 "per_class": dict(zip(table.classes, table.class_counts().tolist())),
             }
             for name, table in dataset.splits.items()
@@ -51,22 +55,24 @@ class Check:
             "format": dataset.format,
             "classes": dataset.classes,
             "splits": splits,
+            "unlabelled": dataset.unlabelled.total(),
             "problems": [problem._asdict() for problem in dataset.problems],
             "box_sizes": {"size": self.size, "shorter_side": self.sides, "advice": self.advice},
         }
 
 
 def check_data(
-    path: PathLike,
+    path: Paths,
     *,
     images: PathLike | None = None,
     size: int | None = None,
     out: PathLike | None = None,
+    missing_labels: MissingLabels = "auto",
 ) -> Check:
     """Run every check. `out` is a folder, .jpg or .png file for a sheet of labelled samples."""
     if size is not None and size < 32:
         raise UserError(f"--size must be at least 32, not {size}.")
-    dataset = read_dataset(path, images)
+    dataset = read_dataset(path, images, missing_labels=missing_labels)
     whole = join_tables(list(dataset.splits.values()))
     sheet = None if out is None else _sheet_file(Path(out), whole)
     check_images(dataset)
@@ -82,12 +88,25 @@ def check_data(
 
 
 def convert_data(
-    path: PathLike, to: str, out: PathLike, *, images: PathLike | None = None
+    path: Paths,
+    to: str,
+    out: PathLike,
+    *,
+    images: PathLike | None = None,
+    missing_labels: MissingLabels = "auto",
 ) -> list[str]:
-    """Write a dataset as `coco`, `yolo` or `voc`. Returns what changed or could not be held."""
-    dataset = read_dataset(path, images)
+    """Write one dataset or several as `coco`, `yolo` or `voc`. Returns what changed or could not
+    be held."""
+    dataset = read_dataset(path, images, missing_labels=missing_labels)
     announce(dataset.problems)
-    return write_dataset(dataset, to, out)
+    changes = []
+    if regions := sum(len(table.region_image) for table in dataset.splits.values()):
+        if to == "yolo":
+            changes.append(f"{regions:,} ignored regions are left out: yolo cannot mark them")
+        else:
+            changes.append(f"{regions:,} ignored regions become a crowd box of each class")
+            dataset.splits = {s: table.regions_as_crowds() for s, table in dataset.splits.items()}
+    return changes + write_dataset(dataset, to, out)
 
 
 def _sheet_file(out: Path, table: Table) -> Path:
@@ -108,10 +127,7 @@ def _samples(table: Table) -> list[Sample]:
             pixels, _ = read_image(table.files[row], SHEET_SIZE)
         except ImageError:
             continue  # it is among the problems
-        own, scale = table.rows(row), np.tile(pixels.shape[1::-1] / table.sizes[row], 2)
-        samples.append(
-            Sample(pixels, table.clipped[own] * scale, table.label[own], table.ignored[own])
-        )
+        samples.append(Sample.of(table, row, pixels))
         if len(samples) == SHEET_IMAGES:
             break
     if not samples:

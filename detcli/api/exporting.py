@@ -14,6 +14,7 @@ from detcli.console import log
 from detcli.data.demo import DEMO_SETS
 from detcli.data.images import read_image
 from detcli.data.prepare import read_labels, scoring_table
+from detcli.data.read import Paths
 from detcli.data.table import Table
 from detcli.data.tiles import windows
 from detcli.errors import UserError
@@ -44,7 +45,7 @@ def export(
     out: PathLike | None = None,
     int8: bool = False,
     nms: bool = True,
-    data: PathLike | None = None,
+    data: Paths | None = None,
     images: PathLike | None = None,
     size: int | None = None,
     overrides: Overrides = (),
@@ -64,8 +65,8 @@ def export(
     name = "model-int8.onnx" if int8 else "model.onnx"
     check_output(file := Path(out or Path(opened.name).with_name(name)).expanduser(), Output.EXPORT)
     card, source = opened.card, opened.card.config.data
-    if not int8 and source.path not in DEMO_SETS and not Path(source.path).exists():
-        log.warning(f"note: {source.path} is gone, so the export is checked on generated images.")
+    if not int8 and not all(path in DEMO_SETS or Path(path).exists() for path in source.paths):
+        log.warning(f"note: {source.name} is gone, so the export is checked on generated images.")
         source = DataConfig()
 
     from detcli.deploy.export import CHECKED_IMAGES, Export
@@ -94,7 +95,7 @@ def calibration_images(table: Table, preprocessing: Preprocessing, count: int | 
         raise UserError(f"{table.sources[0]}: none of its images is found. Try --images.")
 
     def view(file: str, pick: float) -> np.ndarray:
-        pixels, size = read_image(file)
+        pixels, size = read_image(file, rule=preprocessing.rule)
         frames = windows(size, preprocessing.tile)
         x1, y1, x2, y2 = frames[int(pick * len(frames))]
         return preprocessing.resized(pixels[y1:y2, x1:x2])

@@ -9,6 +9,7 @@ from detcli.bench.timing import Case, time_cases
 from detcli.config import Overrides, load_config, refuse_unused
 from detcli.console import progress
 from detcli.data.cache import ImageCache
+from detcli.data.read import Paths
 from detcli.errors import UserError
 from detcli.files import PathLike
 from detcli.overwriting import Output, check_output
@@ -36,7 +37,7 @@ def bench_nms(
 def sweep_nms(
     model: PathLike,
     *,
-    data: PathLike | None = None,
+    data: Paths | None = None,
     split: str | None = None,
     config: PathLike | None = None,
     overrides: Overrides = (),

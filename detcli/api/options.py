@@ -3,9 +3,8 @@
 from typing import Any
 
 from detcli.config import INFERENCE_KEYS, Overrides, parse_overrides
-from detcli.data.read import locate
+from detcli.engine.request import absolute
 from detcli.errors import UserError
-from detcli.inference.card import HUB
 
 KEYS = {
     "data": "data.path",
@@ -23,7 +22,7 @@ KEYS = {
 PATHS = ("data.path", "data.images", "data.unlabelled", "train.start_from", "train.teacher")
 # The keys that count after training: those that run a model, and those that choose labels.
 RUNNING_KEYS = (*INFERENCE_KEYS, "data.size", "data.tile", "train.device", "train.precision")
-TRUTH_KEYS = ("data.path", "data.images", "data.rename")
+TRUTH_KEYS = ("data.path", "data.images", "data.rename", "data.missing_labels")
 SCORING_KEYS = (*RUNNING_KEYS, *TRUTH_KEYS, "data.skip_bad_images")
 
 
@@ -36,8 +35,8 @@ def as_overrides(overrides: Overrides, **options: Any) -> dict[str, Any]:
     if merged.get("train.epochs", "auto") != "auto" and merged.get("train.minutes"):
         raise UserError("Give --epochs or --minutes, not both.")
     for key in merged.keys() & PATHS:
-        if merged[key] is not None and not str(merged[key]).startswith(HUB):
-            merged[key] = str(locate(merged[key]))
+        if merged[key] is not None:
+            merged[key] = absolute(merged[key])
     return merged
 
 

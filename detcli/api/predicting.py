@@ -11,7 +11,7 @@ from detcli.console import log, progress
 from detcli.errors import UserError
 from detcli.files import RUNS, PathLike, numbered
 from detcli.inference.detections import Prediction
-from detcli.inference.inputs import expand
+from detcli.inference.inputs import Page, expand
 from detcli.inference.video import Video
 from detcli.interrupts import deferred_signals
 from detcli.report.predictions import PredictionFolder
@@ -45,7 +45,7 @@ def predict(
     """
     inputs = expand(sources)
     videos = [source for source in inputs if isinstance(source, Video)]
-    files = [source for source in inputs if isinstance(source, str)]
+    files = [source for source in inputs if isinstance(source, str | Page)]
     if len(files) + len(videos) < len(inputs):
         raise UserError("Only files are saved. For images in memory: detcli.load().predict(images)")
     predictor = load(model, **options)

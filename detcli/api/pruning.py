@@ -6,6 +6,7 @@ from detcli.api.loading import named_model
 from detcli.api.options import as_overrides
 from detcli.api.training import train
 from detcli.config import Overrides, load_config
+from detcli.data.read import Paths
 from detcli.errors import UserError
 from detcli.files import PathLike
 
@@ -28,7 +29,7 @@ def prune(
     model: PathLike | None = None,
     *,
     flops: float = 0.6,
-    data: PathLike | None = None,
+    data: Paths | None = None,
     images: PathLike | None = None,
     overrides: Overrides = (),
     **options: Any,

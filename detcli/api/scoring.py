@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from detcli import runtimes
 from detcli.api.loading import named_model
 from detcli.api.options import SCORING_KEYS, TRUTH_KEYS, as_overrides, refuse_options
-from detcli.config import Overrides, data_name, load_config, refuse_unused
+from detcli.config import Overrides, load_config, refuse_unused
 from detcli.console import log
 from detcli.data.cache import ImageCache
 from detcli.data.classes import model_to_table
 from detcli.data.prepare import scoring_table
+from detcli.data.read import Paths
 from detcli.data.table import Table
 from detcli.errors import UserError
 from detcli.files import RUNS, PathLike
@@ -43,7 +44,7 @@ def evaluate(
     model: PathLike | None = None,
     *,
     results: PathLike | None = None,
-    data: PathLike | None = None,
+    data: Paths | None = None,
     images: PathLike | None = None,
     split: str | None = None,
     metric: str = "coco",
@@ -106,7 +107,7 @@ def compare(
     a: PathLike,
     b: PathLike,
     *,
-    data: PathLike | None = None,
+    data: Paths | None = None,
     images: PathLike | None = None,
     split: str | None = None,
     image_ids: str | None = None,
@@ -234,5 +235,5 @@ def _results_file(scored: Scored, split: str | None) -> Path | None:
     folder = run if (run / "config.yaml").exists() and os.access(run, os.W_OK) else RUNS
     if Path(scored.title).name != "best.safetensors":  # so that two models' results stay apart
         suffix = f"-{Path(scored.title).stem}"
-    name = f"{data_name(scored.card.config.data.path)}-{split or 'val'}{suffix}.json"
+    name = f"{scored.card.config.data.name}-{split or 'val'}{suffix}.json"
     return folder / "eval" / name

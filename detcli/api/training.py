@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from detcli.api.options import as_overrides
 from detcli.config import Config, Overrides
 from detcli.data.prepare import checked_labels
+from detcli.data.read import Paths
 from detcli.engine.request import make_request
 from detcli.engine.run_folder import new_folder
 from detcli.files import PathLike
@@ -25,7 +26,7 @@ EXPORT_MINUTES, EXPORT_SECONDS = 8, 6  # a shorter run has no time to spare for 
 def train(
     config: PathLike | Config = "yolo_af",
     *,
-    data: PathLike | None = None,
+    data: Paths | None = None,
     images: PathLike | None = None,
     out: PathLike | None = None,
     epochs: int | None = None,
@@ -92,4 +93,4 @@ def prepare_launch(
     checked_labels(asked.data)
     if asked.model.hub is None and not request.resumed:
         build_detector(asked.model, 1, download=request.parent is None)
-    return request.folder.path if request.folder else new_folder(request.name, asked.data.path)
+    return request.folder.path if request.folder else new_folder(request.name, asked.data.name)

@@ -9,7 +9,7 @@ from detcli.errors import UserError
 
 def given(context: Context, *own: str) -> dict[str, Any]:
     """A command's values as keywords for its API function, less those that are its `own`."""
-    values = {name: value for name, value in context.params.items() if value is not None}
+    values = {name: value for name, value in context.params.items() if value not in (None, ())}
     return {name: value for name, value in values.items() if name not in ("json", *own)}
 
 
@@ -34,8 +34,8 @@ Score = Annotated[
 ]
 Tile = Annotated[int | None, Option(metavar="PX", help="Also use tiles of this size; 0 is off.")]
 Data = Annotated[
-    str | None,
-    Option(metavar="PATH", help="A dataset: a folder, data.yaml, annotation file or zip."),
+    list[str] | None,
+    Option(metavar="PATH", help="A folder, data.yaml, annotation file or zip. Repeat it to join."),
 ]
 Images = Annotated[str | None, Option(metavar="DIR", help="Where the images lie, if apart.")]
 Split = Annotated[str | None, Option(metavar="NAME", help="train, val or test. Default: val.")]

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
 
 from detcli.config import Positive, Share, Whole
 from detcli.data.images import resize
+from detcli.data.table import EVERY_CLASS, Table
 from detcli.ops.boxes import box_area, clip_boxes
 from detcli.registry import AUGMENTATIONS
 
@@ -33,6 +34,18 @@ class Sample:
     labels: np.ndarray
     ignored: np.ndarray
     pieces: tuple[Piece, ...] = ()  # kept true by augmentations that set `traces_pieces`
+
+    @staticmethod
+    def of(table: Table, row: int, pixels: np.ndarray) -> "Sample":
+        """A table's image, whose `pixels` have any size, with the boxes and regions in it."""
+        rows, regions = table.rows(row), table.regions_of(row)
+        scale = np.tile(pixels.shape[1::-1] / table.sizes[row], 2)
+        boxes = (np.concatenate([table.clipped[rows], regions]) * scale).astype(np.float32)
+        labels = np.concatenate([table.label[rows], np.full(len(regions), EVERY_CLASS)])
+        ignored = np.concatenate([table.ignored[rows], np.ones(len(regions), bool)])
+        keep = (boxes[:, 2:] - boxes[:, :2]).min(1) > 0.01
+        frame = np.array([(0, 0), pixels.shape[1::-1]])
+        return Sample(pixels, boxes[keep], labels[keep], ignored[keep], (Piece(row, frame, frame),))
 
     def moved(self, pixels: np.ndarray, scale: Any = 1, shift: Any = 0) -> "Sample":
         """The sample on `pixels`, on which each point (x, y) lies at `scale` * (x, y) + `shift`."""
@@ -73,6 +86,11 @@ def build_augmentations(settings: Mapping[str, Any]) -> list[Augmentation]:
     """The augmentations of `data.augment`, in order."""
     resolved = resolve_augmentations(settings).items()
     return [AUGMENTATIONS.build({**options, "type": name}) for name, options in resolved]
+
+
+def horizontal_flip(settings: Mapping[str, Any]) -> float | str:
+    """The chance of a horizontal flip, or `auto`."""
+    return resolve_augmentations(settings).get("flip", {}).get("horizontal", 0)
 
 
 def traceable(settings: Mapping[str, Any]) -> bool:
@@ -158,12 +176,15 @@ class Mosaic:
 
 @AUGMENTATIONS.register("flip")
 class Flip:
-    """Flip left to right with chance `horizontal`, and top to bottom with chance `vertical`."""
+    """Flip left to right with chance `horizontal`, and top to bottom with chance `vertical`.
+    `auto` is 0.5, or 0 where the images show that a flip would change a class."""
 
     traces_pieces = True
 
-    def __init__(self, *, horizontal: Share = 0.5, vertical: Share = 0.0) -> None:
-        self.chances = (horizontal, vertical)
+    def __init__(
+        self, *, horizontal: Share | Literal["auto"] = "auto", vertical: Share = 0.0
+    ) -> None:
+        self.chances = (0.5 if horizontal == "auto" else horizontal, vertical)
 
     def __call__(self, sample: Sample, context: Context) -> Sample:
         for axis, chance in enumerate(self.chances):

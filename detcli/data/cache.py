@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from detcli.console import log, progress
+from detcli.data.bands import Rule
 from detcli.data.images import ImageError, fitted_size, read_image, resize
 from detcli.data.pixels import CORRUPT
 from detcli.data.store import ArrayStore
@@ -19,8 +20,8 @@ from detcli.parallel import in_threads, usable_cores
 class ImageCache:
     """A table's images with their longer side at `size`. Those past the budget stay on disk."""
 
-    def __init__(self, table: Table, size: int) -> None:
-        self.table, self.size = table, size
+    def __init__(self, table: Table, size: int, rule: Rule = "stretch") -> None:
+        self.table, self.size, self.rule = table, size, rule
         self.kept: dict[object, np.ndarray] = {}
 
     def fill(self, budget: float, problems: Problems) -> float:
@@ -34,7 +35,7 @@ class ImageCache:
         fits = (used <= budget) & (used[-1] <= 4 * budget)
 
         def decode(row: int) -> np.ndarray:
-            return read_image(files[row], self.size if fits[row] else 64)[0]
+            return read_image(files[row], self.size if fits[row] else 64, self.rule)[0]
 
         rows = np.flatnonzero((fits | ~self.table.sealed) & (files != ""))
         decoded = in_threads(ImageError.returned(decode), rows)
@@ -56,7 +57,7 @@ class ImageCache:
     def __getitem__(self, row: int) -> np.ndarray:
         """Pixels, from memory or else from disk."""
         pixels = self.in_memory(row)
-        return read_image(self._file(row), self.size)[0] if pixels is None else pixels
+        return read_image(self._file(row), self.size, self.rule)[0] if pixels is None else pixels
 
     def _file(self, row: int) -> str:
         return os.fsdecode(self.table.paths[row])
@@ -65,9 +66,9 @@ class ImageCache:
 class TileCache(ImageCache):
     """The same for a table of each image and its tiles. The images are known to be whole."""
 
-    def __init__(self, table: Table, size: int, tile: int) -> None:
+    def __init__(self, table: Table, size: int, tile: int, rule: Rule = "stretch") -> None:
         table, self.windows = tiled(table, tile)
-        super().__init__(table, size)
+        super().__init__(table, size, rule)
         self.store: ArrayStore | None = None
 
     def spill(self, folder: Path, seconds: float) -> None:
@@ -91,7 +92,7 @@ class TileCache(ImageCache):
 
     def _crops(self, rows: np.ndarray) -> list[np.ndarray]:
         """The windows of one file."""
-        pixels = read_image(self._file(rows[0]))[0]
+        pixels = read_image(self._file(rows[0]), rule=self.rule)[0]
         return [
             resize(pixels[y1:y2, x1:x2], fitted_size((x2 - x1, y2 - y1), self.size))
             for x1, y1, x2, y2 in self.windows[rows].tolist()

@@ -8,20 +8,28 @@ import numpy as np
 
 from detcli.config import DataConfig
 from detcli.console import log
+from detcli.data.augment import horizontal_flip
+from detcli.data.bands import Rule
 from detcli.data.cache import ImageCache, TileCache
 from detcli.data.checks import (
+    USUAL,
     announce,
     check_labels,
     readable_images,
     small_box_advice,
 )
 from detcli.data.classes import check_renames, rename_classes
+from detcli.data.images import ImageError, read_image
+from detcli.data.mirror import Mirrored, mirrored_classes
 from detcli.data.pixels import CORRUPT, MISSING
 from detcli.data.read import read_dataset
+from detcli.data.repeats import leaked
 from detcli.data.split import hold_out, image_keys, recorded
 from detcli.data.table import SPLITS, Dataset, Problems, Table, join_tables
 from detcli.data.tree import split_named
 from detcli.errors import UserError
+
+FEWEST_TO_SPLIT = 10  # images
 
 
 class Splits(NamedTuple):
@@ -63,38 +71,64 @@ def split_data(
 ) -> Splits:
     """`held_out` repeats an earlier run's split. `pseudo_labels` are only ever trained on."""
     skip, problems = config.skip_bad_images, dataset.problems
-    whole = _unsplit(dataset)
-    if whole is None:
-        train, val = (readable_images(dataset.splits[s], problems, skip) for s in ("train", "val"))
-        keys = None
+    pool = [readable_images(table, problems, skip) for table in _pool(dataset)]
+    if held_out is not None:
+        masks = recorded(pool, held_out)
+    elif len(pool) == 1:
+        masks = [hold_out(pool[0], config.val_share)]
     else:
-        whole = readable_images(whole, problems, skip)
-        mask = hold_out(whole, config.val_share) if held_out is None else recorded(whole, held_out)
-        train, val = whole.select_images(~mask), whole.select_images(mask)
-        keys = np.array(image_keys(whole))[mask].tolist()
-        log.info(
-            f"The data has no separate train and val: holding out {len(val):,} images for val."
-        )
+        masks = [_held_from_unsplit(pool[0], dataset.unsplit, config), np.ones(len(pool[1]), bool)]
+    train, val = pool[0].select_images(~masks[0]), _joined(pool, masks)
+    leaks = np.zeros(len(train), bool) if config.keep_leaks else leaked(train, val)
+    if leaks.mean() > 0.5 and held_out is None and len(pool) == 2 and len(val) >= FEWEST_TO_SPLIT:
+        log.warning("note: most of train is in val too, so only a share of val is kept for it.")
+        masks[1] = hold_out(pool[1], config.val_share)
+        leaks = leaked(train, val := _joined(pool, masks))
+    if leaks.all():
+        log.warning("note: train and val are the same few images, so the score will read too high.")
+    elif leaks.any():
+        for file in train.files[leaks]:
+            problems.add("leaks", file, "is in val too, or a near copy is; left out of training")
+        train = train.select_images(~leaks)
+    keys = None
+    if masks[0].any() or not masks[-1].all():
+        keys = np.array(image_keys(pool))[np.concatenate(masks)].tolist()
+        log.info(f"Holding out {len(val):,} images for val.")
     for split, table in (("train", train), ("val", val)):
         if not (table.visible & ~table.ignored).any():
-            raise UserError(f"{config.path}: no labels found in {split}. See `detcli data check`.")
-    return Splits(
-        train if pseudo_labels is None else join_tables([train, pseudo_labels]), val, keys
-    )
+            raise UserError(f"{config.name}: no labels found in {split}. See `detcli data check`.")
+    if train.background or dataset.unlabelled.total():
+        background, unlabelled = train.background, dataset.unlabelled.total()
+        log.info(f"Images without boxes: {background:,} background, {unlabelled:,} unlabelled.")
+    return Splits(join_tables([train, pseudo_labels]) if pseudo_labels else train, val, keys)
 
 
-def load_images(config: DataConfig, splits: Splits, problems: Problems) -> TrainingData:
+def changed_by_flip(config: DataConfig, table: Table) -> list[Mirrored]:
+    """The classes that a horizontal flip would change, if the config leaves the flip open."""
+
+    def pixels_of(row: int) -> np.ndarray:
+        try:
+            return read_image(table.files[row], USUAL)[0]
+        except ImageError:  # `load_images` names it, with all the others
+            return np.zeros((USUAL, USUAL, 3), np.uint8)
+
+    return mirrored_classes(table, pixels_of) if horizontal_flip(config.augment) == "auto" else []
+
+
+def load_images(
+    config: DataConfig, splits: Splits, problems: Problems, rule: Rule = "stretch"
+) -> TrainingData:
     """Decode and cache the images at the config's size, and tell what is wrong with the data."""
     caches, size = [], int(config.size)
     budget = 0 if config.tile else config.cache_gb * 1e9
     for table in (splits.train, splits.val):
-        caches.append(cache := ImageCache(table, size))
+        caches.append(cache := ImageCache(table, size, rule))
         budget = cache.fill(budget, problems)
         cache.table = readable_images(table, problems, config.skip_bad_images)
     train, val = caches
     announce(problems)
     if config.tile:
-        train = TileCache(train.table, size, config.tile)
+        train = TileCache(train.table, size, config.tile, rule)
     elif advice := small_box_advice(train.table, size):
         log.warning(f"note: {advice}.")
     return TrainingData(train, val)
@@ -117,11 +151,12 @@ def scoring_table(
     if wanted is None:
         raise UserError(f"Unknown split '{split}'. Choose from: {', '.join(SPLITS)}.")
     dataset = dataset or read_labels(config, SPLITS if held_out else (wanted,), inherited)
-    whole = _unsplit(dataset) if held_out and wanted != "test" else None
-    if held_out and whole is not None and (mask := recorded(whole, held_out)).any():
-        table = whole.select_images(mask if wanted == "val" else ~mask)
+    pool = _pool(dataset)
+    masks = recorded(pool, held_out) if held_out and wanted != "test" else []
+    if held_out and (found := sum(mask.sum() for mask in masks)):
+        table = _joined(pool, masks) if wanted == "val" else pool[0].select_images(~masks[0])
         log.info(f"Scoring the {len(table):,} images that the run used as {wanted}.")
-        if gone := len(held_out) - mask.sum():
+        if gone := len(held_out) - found:
             log.warning(f"note: {gone:,} of the run's val images are gone, or have changed.")
     elif wanted in dataset.splits:
         table = dataset.splits[wanted]
@@ -130,7 +165,7 @@ def scoring_table(
         log.info(f"The data has no val split: scoring all its {len(table):,} images.")
     else:
         have = ", ".join(dict.fromkeys([*dataset.splits, *["val"] * bool(held_out)]))
-        raise UserError(f"{config.path} has no {wanted} split. Choose one with --split: {have}.")
+        raise UserError(f"{config.name} has no {wanted} split. Choose one with --split: {have}.")
     problems = dataset.problems
     if with_images:
         ImageCache(table, 64).fill(0, problems)
@@ -147,7 +182,7 @@ def read_labels(
     config: DataConfig, splits: Sequence[str], inherited: Collection[str] = ()
 ) -> Dataset:
     """Those `splits` of the config's data, with its classes renamed."""
-    dataset = read_dataset(config.path, config.images, splits)
+    dataset = read_dataset(config.path, config.images, splits, config.missing_labels)
     check_renames([*dataset.classes, *inherited], config.rename)
     dataset.splits = {
         s: rename_classes(table, config.rename) for s, table in dataset.splits.items()
@@ -155,8 +190,23 @@ def read_labels(
     return dataset
 
 
-def _unsplit(dataset: Dataset) -> Table | None:
-    """The table to hold validation images out of, or None if there are both train and val."""
+def _pool(dataset: Dataset) -> list[Table]:
+    """The tables that a run draws on: train and val, or else the first split alone."""
     if "train" in dataset.splits and "val" in dataset.splits:
-        return None
-    return next(iter(dataset.splits.values()))
+        return [dataset.splits["train"], dataset.splits["val"]]
+    return [next(iter(dataset.splits.values()))]
+
+
+def _joined(pool: list[Table], masks: list[np.ndarray]) -> Table:
+    """The images of the pool that the masks pick."""
+    tables = [table.select_images(mask) for table, mask in zip(pool, masks)]
+    return join_tables([table for table in tables if len(table)] or tables)
+
+
+def _held_from_unsplit(train: Table, unsplit: Collection[str], config: DataConfig) -> np.ndarray:
+    """(N,) of several datasets, one that has no val split gives a share of its images to val."""
+    mask = np.array([file in unsplit for file in train.files], bool)
+    if mask.sum() < FEWEST_TO_SPLIT:
+        return np.zeros(len(train), bool)
+    mask[mask] = hold_out(train.select_images(mask), config.val_share)
+    return mask

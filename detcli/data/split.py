@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from detcli.console import progress
 from detcli.data.images import ImageError, read_image, resize
 from detcli.data.table import Table
+from detcli.data.tree import natural_key
 from detcli.errors import UserError
 from detcli.parallel import in_threads
 
@@ -29,8 +30,7 @@ def hold_out(table: Table, share: float) -> np.ndarray:
     count, classes = group.max() + 1, len(table.classes)
     if count < 2:
         raise UserError("Training needs at least two different images, to validate on one.")
-    pairs = np.unique(group[table.image[~table.ignored]] * classes + table.label[~table.ignored])
-    pair_group, pair_class = np.divmod(pairs, classes)
+    pair_group, pair_class = table.classes_in(group)
     starts = np.searchsorted(pair_group, np.arange(count + 1))
     in_train = np.bincount(pair_class, minlength=classes)  # scenes that hold each class
     in_val, sizes = np.zeros(classes, int), np.bincount(group)
@@ -57,21 +57,22 @@ def hold_out(table: Table, share: float) -> np.ndarray:
     return chosen[group]
 
 
-def image_keys(table: Table) -> list[str]:
+def image_keys(tables: Sequence[Table]) -> list[str]:
     """A hash of each image's name and file size, by which a checkpoint records its validation
     images. The size tells `0001.jpg` from another dataset's."""
     seen, keys = Counter[str](), []
-    for name, file in zip(table.names, table.files):
+    for name, file in chain.from_iterable(zip(table.names, table.files) for table in tables):
         seen[image := f"{name}\n{os.path.getsize(file) if file else 0}"] += 1
         text = f"{image}\n{seen[image]}".encode(errors="replace")
         keys.append(hashlib.blake2b(text, digest_size=8).hexdigest())
     return keys
 
 
-def recorded(table: Table, keys: Iterable[str]) -> np.ndarray:
-    """A mask (N,) of the images that `keys` name."""
+def recorded(tables: Sequence[Table], keys: Iterable[str]) -> list[np.ndarray]:
+    """For each table, a mask (N,) of the images that `keys` name."""
     wanted = set(keys)
-    return np.array([key in wanted for key in image_keys(table)], bool)
+    mask = np.array([key in wanted for key in image_keys(tables)], bool)
+    return np.split(mask, np.cumsum(list(map(len, tables)))[:-1])
 
 
 def original_name(name: str) -> str | None:
@@ -82,26 +83,26 @@ def original_name(name: str) -> str | None:
 
 def _scenes(table: Table) -> np.ndarray:
     """(N,) group numbers. Copies, variants of one photo and runs of alike frames share one."""
-    order = sorted(range(len(table)), key=lambda row: _natural(table.files[row]))
+    order = sorted(range(len(table)), key=lambda row: natural_key(table.files[row]))
     links, first = [], dict[object, int]()
     previous, run = np.zeros(256, np.float32), 0
-    thumbnails = progress(in_threads(_thumbnail, table.files[order]), total=len(order))
-    for place, thumbnail in enumerate(thumbnails):
+    thumbnails = progress(in_threads(thumbnail, table.files[order]), total=len(order))
+    for place, grey in enumerate(thumbnails):
         row = order[place]
-        for key in (original_name(table.names[row]), hash(thumbnail.tobytes())):
-            if key is not None and thumbnail.any():
+        for key in (original_name(table.names[row]), hash(grey.tobytes())):
+            if key is not None and grey.any():
                 links.append((row, first.setdefault(key, row)))
         # A fixed camera makes the whole dataset one run, so a run ends at a fifth of it.
-        run = run + 1 if thumbnail @ previous > ALIKE and run + 1 < len(table) / 5 else 0
+        run = run + 1 if grey @ previous > ALIKE and run + 1 < len(table) / 5 else 0
         if run:
             links.append((row, order[place - 1]))
-        previous = thumbnail
+        previous = grey
     ends = np.array(links, np.int64).reshape(-1, 2).T
     graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(len(table), len(table)))
     return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
-def _thumbnail(file: str) -> np.ndarray:
+def thumbnail(file: str) -> np.ndarray:
     """(256,) grey values with mean 0 and length 1; zeros for a blank or unreadable image."""
     try:
         grey = resize(read_image(file, 64)[0], (16, 16)).mean(2, dtype=np.float32).ravel()
@@ -109,8 +110,3 @@ def _thumbnail(file: str) -> np.ndarray:
         return np.zeros(256, np.float32)
     grey -= grey.mean()
     return grey / max(float(np.linalg.norm(grey)), 1e-6)
-
-
-def _natural(text: str) -> str:
-    """A key that sorts `frame9` before `frame10`."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)

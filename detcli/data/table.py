@@ -13,6 +13,7 @@ import numpy as np
 from detcli.ops.boxes import clip_boxes, to_xyxy
 
 Id = int | str
+EVERY_CLASS = -1  # the label of an ignored region in a training sample
 SPLITS = ("train", "val", "test")
 IMAGE_COLUMNS = ("names", "files", "sources", "ids", "sizes", "marks", "sealed")
 BOX_COLUMNS = ("image", "label", "xywh", "area", "crowd", "difficult")
@@ -36,13 +37,11 @@ class Table:
     crowd: np.ndarray  # (M,) bool
     difficult: np.ndarray  # (M,) bool
     # What opening the files showed, so that no check has to open them again. Zeros until then.
-    marks: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # equal for copies
-    sealed: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # known to be whole
-
-    def __post_init__(self) -> None:
-        for name in ("marks", "sealed"):
-            if not len(column := getattr(self, name)):
-                object.__setattr__(self, name, np.zeros(len(self), column.dtype))
+    marks: np.ndarray  # (N,) int64: equal for copies
+    sealed: np.ndarray  # (N,) bool: known to be whole
+    # K regions in which every class is ignored, sorted by image. They are no boxes of any class.
+    region_image: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # (K,)
+    region_xywh: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))  # (K, 4)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -60,7 +59,7 @@ class Table:
 
     @cached_property
     def ignored(self) -> np.ndarray:
-        """(M,) boxes that are neither a hit nor a miss, and are never taught as background."""
+        """(M,) boxes that the loss and the scorer ignore."""
         return self.crowd | self.difficult
 
     @cached_property
@@ -78,6 +77,11 @@ class Table:
         """The boxes of the most crowded image."""
         return int(np.diff(self.starts).max())
 
+    @property
+    def background(self) -> int:
+        """The number of images without a box."""
+        return int((np.diff(self.starts) == 0).sum())
+
     def rows(self, image: int) -> slice:
         """The boxes of one image."""
         return slice(self.starts[image], self.starts[image + 1])
@@ -86,21 +90,65 @@ class Table:
         """(C,) boxes per class."""
         return np.bincount(self.label, minlength=len(self.classes))
 
+    def classes_in(self, group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct pairs of an image's `group` (N,) and a class in it; ignored boxes aside."""
+        pairs = (group[self.image] * len(self.classes) + self.label)[~self.ignored]
+        return np.divmod(np.unique(pairs), len(self.classes))
+
     def images_per_class(self) -> np.ndarray:
         """(C,) the images that hold an object of each class, not counting ignored ones."""
-        classes = len(self.classes)
-        pairs = np.unique((self.image * classes + self.label)[~self.ignored])
-        return np.bincount(pairs % classes, minlength=classes)
+        return np.bincount(self.classes_in(np.arange(len(self)))[1], minlength=len(self.classes))
 
     def select_boxes(self, keep: np.ndarray) -> "Table":
         """The same images with the boxes that a mask or an index array picks."""
         return replace(self, **{name: getattr(self, name)[keep] for name in BOX_COLUMNS})
 
     def select_images(self, keep: np.ndarray) -> "Table":
-        """The images that the (N,) mask `keep` picks, with their boxes."""
-        table = self.select_boxes(keep[self.image])
-        columns = {name: getattr(self, name)[keep] for name in IMAGE_COLUMNS}
-        return replace(table, image=(np.cumsum(keep) - 1)[table.image], **columns)
+        """The images that the (N,) mask `keep` picks, with their boxes and regions."""
+        table, rows = self.select_boxes(keep[self.image]), np.cumsum(keep) - 1
+        regions = keep[self.region_image]
+        return replace(
+            table,
+            image=rows[table.image],
+            region_image=rows[self.region_image[regions]],
+            region_xywh=self.region_xywh[regions],
+            **{name: getattr(self, name)[keep] for name in IMAGE_COLUMNS},
+        )
+
+    def regions_of(self, image: int) -> np.ndarray:
+        """(k, 4) `xyxy` ignored regions of one image, clipped to it."""
+        start, stop = np.searchsorted(self.region_image, (image, image + 1))
+        return clip_boxes(to_xyxy(self.region_xywh[start:stop]), self.sizes[[image]])
+
+    def regions_as_crowds(
+        self, image: np.ndarray | None = None, label: np.ndarray | None = None
+    ) -> "Table":
+        """The table with each ignored region as one crowd box per class, as COCO would say it.
+
+        Given the `image` and `label` (D,) of some detections, a region is repeated only for the
+        classes that were detected in its image, which scores the same.
+        """
+        if not len(self.region_image):
+            return self
+        classes = len(self.classes)
+        if image is None or label is None:
+            pairs = (np.unique(self.region_image)[:, None] * classes + np.arange(classes)).ravel()
+        else:
+            pairs = np.unique(image * classes + label)
+        starts, stops = (np.searchsorted(pairs, (self.region_image + n) * classes) for n in (0, 1))
+        owners, labels = np.divmod(
+            np.concatenate([pairs[a:b] for a, b in zip(starts, stops)]), classes
+        )
+        xywh, crowd = np.repeat(self.region_xywh, stops - starts, 0), np.ones(len(owners), bool)
+        crowds = (owners, labels, xywh, xywh[:, 2] * xywh[:, 3], crowd, ~crowd)
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name), values])
+            for name, values in zip(BOX_COLUMNS, crowds)
+        }
+        table = replace(
+            self, region_image=self.region_image[:0], region_xywh=self.region_xywh[:0], **columns
+        )
+        return table.select_boxes(np.argsort(table.image, kind="stable"))
 
     def with_classes(self, classes: list[str], index: Sequence[int] | None = None) -> "Table":
         """The table on another list of classes.
@@ -140,14 +188,20 @@ def join_tables(tables: Sequence[Table]) -> Table:
         return tables[0]
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(table, name) for table in tables])
-        for name in IMAGE_COLUMNS + BOX_COLUMNS
+        for name in (*IMAGE_COLUMNS, *BOX_COLUMNS, "region_xywh")
     }
     offsets = np.cumsum([0, *map(len, tables)])
-    columns["image"] = np.concatenate([t.image + start for t, start in zip(tables, offsets)])
-    ids = columns["ids"].tolist()
-    if len(set(ids)) < len(ids) or len(set(map(type, ids))) > 1:
-        columns["ids"] = default_ids(columns["names"])
-    return replace(tables[0], **columns)
+    for name in ("image", "region_image"):
+        columns[name] = np.concatenate([getattr(t, name) + n for t, n in zip(tables, offsets)])
+    return with_distinct_ids(replace(tables[0], **columns))
+
+
+def with_distinct_ids(table: Table) -> Table:
+    """The table, with new image ids if its own repeat, or mix numbers and text."""
+    ids = table.ids.tolist()
+    if len(set(ids)) == len(ids) and len(set(map(type, ids))) < 2:
+        return table
+    return replace(table, ids=default_ids(table.names))
 
 
 class Problem(NamedTuple):
@@ -178,10 +232,14 @@ class Problems(list[Problem]):
 class Dataset:
     """Tables by split name (`train`, `val`, `test`). All list the same classes."""
 
-    path: Path
+    path: Path  # the first of `paths`
     format: str
     splits: dict[str, Table]
     problems: Problems = field(default_factory=Problems)
+    paths: list[Path] = field(default_factory=list)
+    unlabelled: Counter[str] = field(default_factory=Counter)  # the images left out of each split
+    # Of several datasets, the train images of those that have no val split while another has.
+    unsplit: frozenset[str] = frozenset()
 
     @property
     def classes(self) -> list[str]:

@@ -39,6 +39,7 @@ def tiled(table: Table, tile: int) -> tuple[Table, np.ndarray]:
 
     An object of which a tile shows too little is marked as a crowd there, and so is not taught.
     """
+    table = table.regions_as_crowds()
     frames, images, picks, boxes, owners, first = [], [], [], [], [], 0
     for row, (width, height) in enumerate(table.sizes.tolist()):
         own, rows = windows((width, height), tile), table.rows(row)

@@ -132,6 +132,7 @@ def _metadata(card: Card) -> dict[str, str]:
         "card": card,
         "classes": card.classes,
         "size": card.preprocessing.size,
+        "pixels": card.preprocessing.rule,
         "score": card.calibration.threshold,
         "nms": card.config.model.nms,
         "calibration": card.calibration,

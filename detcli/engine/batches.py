@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from torch.utils.data import DataLoader, Dataset
 
-from detcli.data.augment import Context, Piece, Sample, build_augmentations, placed, scaled
+from detcli.data.augment import Context, Sample, build_augmentations, placed, scaled
 from detcli.data.cache import ImageCache
 from detcli.data.table import Table
 from detcli.engine.feature_cache import FeatureCache
@@ -137,15 +137,7 @@ class Batches(Dataset[Batch]):
 
     def sample(self, row: int, share: float) -> Sample:
         """One image at a `share` of the training size, with the boxes that lie in it."""
-        table, pixels = self.images.table, self.images[row]
-        rows = table.rows(row)
-        scale = np.tile(pixels.shape[1::-1] / table.sizes[row], 2)
-        boxes = (table.clipped[rows] * scale).astype(np.float32)
-        keep = (boxes[:, 2:] - boxes[:, :2]).min(1) > 0.01
-        labels, ignored = table.label[rows][keep], table.ignored[rows][keep]
-        frame = np.array([(0, 0), pixels.shape[1::-1]])
-        whole = Sample(pixels, boxes[keep], labels, ignored, (Piece(row, frame, frame),))
-        return scaled(whole, share, share)
+        return scaled(Sample.of(self.images.table, row, self.images[row]), share, share)
 
 
 def repeat_factors(table: Table, most: float) -> np.ndarray:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from detcli.console import log, plural
-from detcli.data.prepare import TrainingData, load_images, split_data
+from detcli.data.prepare import TrainingData, changed_by_flip, load_images, split_data
 from detcli.data.table import Dataset
 from detcli.engine.batches import Batches
 from detcli.engine.clock import Clock
@@ -49,11 +49,12 @@ def run_job(
         held_out = request.resumed.held_out if request.resumed else None
         splits = split_data(asked.data, dataset, held_out, pseudo_labels)
 
-        machine = measure_machine(asked, device, group)
-        plan = make_plan(asked, splits.train, splits.val, machine, request.resumed is not None)
+        mirrored = changed_by_flip(asked.data, splits.train)
+        machine, resumed = measure_machine(asked, device, group), request.resumed is not None
+        plan = make_plan(asked, splits.train, splits.val, machine, mirrored, resumed)
         config = plan.config
         detector, card = start_model(request, config, splits)
-        data = load_images(config.data, splits, dataset.problems)
+        data = load_images(config.data, splits, dataset.problems, card.preprocessing.rule)
         state = start_state(request, data, group)
         if config.train.prune is not None and not request.resumed:
             from detcli.engine.pruning import prune  # torch_pruning is slow to import
@@ -89,7 +90,7 @@ def _take_folder(request: Request, group: Group, stack: ExitStack) -> RunFolder:
     """The run's folder, which the leader holds locked until `stack` closes."""
 
     def lock() -> RunFolder:
-        folder = request.folder or RunFolder(new_folder(request.name, request.config.data.path))
+        folder = request.folder or RunFolder(new_folder(request.name, request.config.data.name))
         stack.enter_context(locked_output(folder.path))
         if not request.resumed:
             folder.check_free(request.resume, request.overwrite)

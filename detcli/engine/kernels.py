@@ -14,5 +14,6 @@ def compile_kernels() -> None:
         nms(np.zeros((count, 4), np.float32), np.zeros(count, np.float32))
     name, zero, no = text_column([""]), np.zeros(1, np.int64), np.zeros(1, bool)
     sizes, box = np.ones((1, 2), np.int64), np.ones((1, 4))
-    table = Table([""], [0], name, name, name, zero, sizes, zero, zero, box, np.ones(1), no, no)
+    images, boxes = (name, name, name, zero, sizes), (zero, zero, box, np.ones(1), no, no)
+    table = Table([""], [0], *images, *boxes, marks=zero, sealed=no)
     analyse(table, Results.join([])).lost_ap()

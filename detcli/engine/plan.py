@@ -5,7 +5,7 @@ the rules before it left it.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,8 +13,9 @@ import numpy as np
 from msgspec import structs
 
 from detcli.config import Config, load_config
-from detcli.data.augment import resolve_augmentations, traceable
+from detcli.data.augment import horizontal_flip, resolve_augmentations, traceable
 from detcli.data.checks import LARGEST, USUAL, automatic_size
+from detcli.data.mirror import Mirrored
 from detcli.data.table import Table
 from detcli.data.tiles import tiled
 from detcli.engine.machine import Machine
@@ -58,18 +59,27 @@ class _Facts(NamedTuple):
     train: Table  # a row per tile, if the run has tiles
     val: Table
     machine: Machine
+    mirrored: Sequence[Mirrored]
 
 
 def make_plan(
-    config: Config, train: Table, val: Table, machine: Machine, resumed: bool = False
+    config: Config,
+    train: Table,
+    val: Table,
+    machine: Machine,
+    mirrored: Sequence[Mirrored] = (),
+    resumed: bool = False,
 ) -> Plan:
-    """Settle `config`. A `resumed` run's is settled already, and is only fitted to the machine."""
+    """Settle `config`. A `resumed` run's is settled already, and is only fitted to the machine.
+
+    `mirrored` are the classes that a horizontal flip would change.
+    """
     if config.data.tile:
         train = tiled(train, config.data.tile)[0]
-    facts, choices = _Facts(train, val, machine), list[Choice]()
+    facts, choices = _Facts(train, val, machine, mirrored), list[Choice]()
     if not resumed:
         config = _spelt_out(config)
-        for rule in (_size, _length, _batch, _head, _inference, _cell):
+        for rule in (_size, _length, _batch, _head, _flip, _inference, _cell):
             made = list(rule(config, facts))
             config = load_config(None, {choice.key: choice.value for choice in made}, config)
             choices += made
@@ -143,6 +153,18 @@ def _head(config: Config, facts: _Facts) -> Iterator[Choice]:
         yield Choice("model.head.anchors", fitted.tolist(), reason)
 
 
+def _flip(config: Config, facts: _Facts) -> Iterator[Choice]:
+    if horizontal_flip(config.data.augment) != "auto":
+        return
+    if facts.mirrored:
+        evidence = "; ".join(map(str, facts.mirrored[:4]))
+        yield Choice(
+            "data.augment.flip.horizontal", 0.0, f"a flip would change a class: {evidence}"
+        )
+    else:
+        yield Choice("data.augment.flip.horizontal", 0.5, "a flip turns no class into another")
+
+
 def _inference(config: Config, facts: _Facts) -> Iterator[Choice]:
     model, machine = config.model, facts.machine
     room = model.nms.room_for(max(facts.train.most_boxes, facts.val.most_boxes))
@@ -152,11 +174,10 @@ def _inference(config: Config, facts: _Facts) -> Iterator[Choice]:
         yield Choice("model.vote", False, "box voting needs NMS")
     if not model.mirror:
         return
-    flip = resolve_augmentations(config.data.augment).get("flip", {})
     seconds = _core_seconds(config, machine) / len(facts.val)
     if model.nms.type == "none":
         yield Choice("model.mirror", False, "flip TTA needs NMS")
-    elif not flip.get("horizontal"):
+    elif not horizontal_flip(config.data.augment):
         yield Choice("model.mirror", False, "no flip TTA, as training flips no image")
     elif machine.device == "cpu" and 0 < seconds < TTA_SECONDS:
         yield Choice("model.mirror", False, "too little time to validate with flip TTA")

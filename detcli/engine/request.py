@@ -11,7 +11,7 @@ from typing import Any
 from detcli.config import INFERENCE_KEYS, Config, find_config, flatten, load_config, refuse_unused
 from detcli.console import log
 from detcli.data.augment import resolve_augmentations
-from detcli.data.read import locate
+from detcli.data.read import Paths, locate
 from detcli.engine.launcher import Claim
 from detcli.engine.run_folder import RunFolder, State
 from detcli.errors import UserError
@@ -25,6 +25,8 @@ CHANGEABLE = {
     *(f"train.{key}" for key in ("epochs", "minutes", "device", "precision", "workers")),
     *(f"train.{key}" for key in ("patience", "save_minutes", "tensorboard", "compile")),
 }
+# What a run did that began before there were these keys, so that it goes on with the same images.
+IMPLIED = {"data.keep_leaks": True, "data.missing_labels": "background"}
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,15 @@ def make_request(
             )
     data = request.config.data
     resolve_augmentations(data.augment)
-    paths = {"path": str(locate(data.path)), "images": data.images and str(locate(data.images))}
+    paths = {"path": absolute(data.path), "images": data.images and absolute(data.images)}
     return replace(request, config=load_config(None, {"data": paths}, request.config))
+
+
+def absolute(given: Paths) -> str | list[str]:
+    """A path, or several, as a config stores them: each must exist. A hub model's name stays."""
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    found = [str(path) if str(path).startswith(HUB) else str(locate(path)) for path in paths]
+    return found[0] if len(found) == 1 else found
 
 
 def _read_config(config: PathLike | Config) -> tuple[Config, str]:
@@ -82,8 +91,7 @@ def _read_config(config: PathLike | Config) -> tuple[Config, str]:
         return config, "pruned" if config.train.prune else "run"
     if not is_hub_model(config):
         return load_config(config), Path(config).stem
-    hub = str(config) if str(config).startswith(HUB) else str(locate(config))
-    return load_config("detr", {"model.hub": hub}), Path(config).stem
+    return load_config("detr", {"model.hub": absolute(config)}), Path(config).stem
 
 
 def _named_folder(
@@ -136,9 +144,12 @@ def _resumed(request: Request, folder: RunFolder, file: Config, options: dict[st
     state, card = folder.read_state(), read_card(folder.last)
     current, from_file = flatten(card.config), flatten(file)
     first_file, first_asked = state.asked
-    absent, changes = object(), {}
+    implied = {key: value for key, value in IMPLIED.items() if key not in first_file}
+    absent, changes, current = object(), {}, current | implied
     for key, value in flatten(request.config).items():
         named = any(f"{key}.".startswith(f"{name}.") for name in options)
+        if not named and (key in implied or (value == "auto" and key not in CHANGEABLE)):
+            continue
         if not named and value == from_file.get(key, absent):
             unchanged = [current, first_asked, first_file]
         else:
@@ -151,5 +162,5 @@ def _resumed(request: Request, folder: RunFolder, file: Config, options: dict[st
     if changes.get("train.epochs") == "auto":
         del changes["train.epochs"]
     log.info(f"Resuming {folder.path} at step {state.step:,}.")
-    config = load_config(None, changes, card.config)
+    config = load_config(None, implied | changes, card.config)
     return replace(request, config=config, state=state, resumed=card, parent=None)

@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from detcli.config import data_name
 from detcli.errors import UserError
 from detcli.files import RUNS, numbered, write_file
 from detcli.inference.card import read_metadata
@@ -120,4 +119,4 @@ class RunFolder:
 
 def new_folder(name: str, data: str) -> Path:
     """A new folder under `runs/`, named after the config and the data."""
-    return numbered(RUNS / f"{name}-{data_name(data)}")
+    return numbered(RUNS / f"{name}-{data}")

@@ -51,7 +51,7 @@ def start_state(request: Request, data: TrainingData, group: Group) -> State:
     if request.resumed is None or folder is None:
         return structs.replace(state, data=data.digest(), processes=group.size)
     if data.digest() != state.data:
-        cause = f"{request.config.data.path} is not the data that the run had"
+        cause = f"{request.config.data.name} is not the data that the run had"
         raise UserError(f"--resume: {cause}. {folder.fine_tune_instead}")
     if group.size != state.processes:
         cause = f"the run had --devices {state.processes}"

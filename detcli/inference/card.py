@@ -81,6 +81,10 @@ def parse_card(text: str, path: PathLike) -> Card:
                 f"{path}: has checkpoint format {version}, and this detcli reads up to {FORMAT}. "
                 "Upgrade detcli."
             )
-        return msgspec.structs.replace(msgspec.json.decode(text, type=Card), format=FORMAT)
+        card = msgspec.json.decode(text, type=Card)
     except (msgspec.DecodeError, RecursionError) as error:
         raise UserError(f"{path}: the checkpoint's description is damaged: {error}.") from None
+    if card.format >= 4:
+        return card
+    preprocessing = msgspec.structs.replace(card.preprocessing, rule="full-range")
+    return msgspec.structs.replace(card, format=FORMAT, preprocessing=preprocessing)

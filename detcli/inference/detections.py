@@ -35,6 +35,7 @@ class Prediction:
     scores: np.ndarray  # (D,) calibrated
     labels: list[str]
     frame: Frame | None = field(default=None, repr=False)  # if the image is one of a video
+    page: int | None = None  # from 0, if the image is one of a TIFF's several
 
     def without_pixels(self) -> "Prediction":
         """The prediction without its frame's picture, so that a whole video's fit in memory."""
@@ -47,5 +48,7 @@ class Prediction:
         rows = zip(self.labels, self.scores.round(6).tolist(), self.boxes.round(2).tolist())
         detections = [{"label": label, "score": score, "box": box} for label, score, box in rows]
         place = {"frame": self.frame.number, "seconds": self.frame.seconds} if self.frame else {}
+        if self.page is not None:
+            place = {"page": self.page}
         size = {"width": self.width, "height": self.height}
         return {"file": self.file, **place, **size, "detections": detections}

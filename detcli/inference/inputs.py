@@ -3,65 +3,89 @@
 import glob
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from detcli.data.images import SUFFIXES, from_pillow
-from detcli.data.tree import suffix_of, walk
+from detcli.console import log
+from detcli.data.bands import Rule
+from detcli.data.images import SUFFIXES, ImageError, from_array, from_pillow, read_header
+from detcli.data.table import Problems
+from detcli.data.tree import note_unreadable, suffix_of, walk
 from detcli.errors import UserError
 from detcli.inference import video
 from detcli.inference.video import Video
 
-Source = str | np.ndarray | Video
+
+class Page(NamedTuple):
+    """One page of a file. Only a TIFF can have more than page 0."""
+
+    file: str
+    number: int
 
 
-def expand(sources: Any) -> list[Source]:
-    """One entry per image or video. An image is a file's path, or (H, W, 3) uint8 RGB pixels."""
-    if isinstance(sources, Video):
+Source = str | Page | np.ndarray | Video
+
+
+def expand(sources: Any, rule: Rule = "stretch") -> list[Source]:
+    """One entry per image, page or video. An image is a path, or (H, W, 3) uint8 RGB pixels."""
+    if isinstance(sources, Video | Page):
         return [sources]
     if isinstance(sources, int):
         return [Video(sources)]
     if isinstance(sources, str | os.PathLike):
         return _files(os.path.expanduser(sources))
     if isinstance(sources, Image.Image):
-        return [from_pillow(sources)]
+        return [from_pillow(sources, rule)]
     if isinstance(sources, np.ndarray) and sources.ndim != 4:
-        channels = sources.shape[2:] in ((), (3,), (4,))
-        if sources.dtype != np.uint8 or sources.ndim < 2 or not channels or not sources.size:
-            raise UserError(
-                f"An image array must be uint8 RGB of shape (height, width, 3), "
-                f"not {sources.dtype} of shape {sources.shape}."
-            )
-        return [sources if sources.shape[2:] == (3,) else from_pillow(Image.fromarray(sources))]
+        return [from_array(sources, rule)]
     if not isinstance(sources, Iterable) or hasattr(sources, "detach"):
         raise UserError(f"Expected paths, arrays or Pillow images, not {type(sources).__name__}.")
-    return [image for source in sources for image in expand(source)]
+    return [image for source in sources for image in expand(source, rule)]
 
 
 def image_files(sources: Any) -> list[str]:
     """The absolute paths of the images in files, folders and globs, each once."""
-    found = expand(sources)
-    if other := [source for source in found if not isinstance(source, str)]:
-        name = other[0] if isinstance(other[0], Video) else "An image in memory"
-        raise UserError(f"{name}: only image files can be labelled.")
-    return list(dict.fromkeys(Path(os.path.abspath(str(file))).as_posix() for file in found))
+    files = []
+    for source in expand(sources):
+        if not isinstance(source, str | Page):
+            name = source if isinstance(source, Video) else "An image in memory"
+            raise UserError(f"{name}: only image files can be labelled.")
+        file, page = source if isinstance(source, Page) else (source, 0)
+        if page == 1:
+            log.warning(f"note: {file}: only its first page is labelled.")
+        files.append(Path(os.path.abspath(file)).as_posix())
+    return list(dict.fromkeys(files))
 
 
 def _files(source: str) -> list[Source]:
     """A folder gives its images alone; a video has to be named, or matched by a glob."""
     if os.path.isfile(source):
-        return [Video(source) if suffix_of(source) in video.SUFFIXES else source]
+        return [Video(source)] if suffix_of(source) in video.SUFFIXES else _pages(source)
     matches = [source] if os.path.isdir(source) else sorted(glob.glob(source, recursive=True))
     if not matches and source.isdecimal() and len(source) < 3:
         return [Video(int(source))]
     if not matches:
         raise UserError(f"{source}: no such file or folder.")
-    files = (file for path in matches for file in (walk(path) if os.path.isdir(path) else [path]))
-    found: list[Source] = list(dict.fromkeys(f for f in files if suffix_of(f) in SUFFIXES))
+    listed = (file for path in matches for file in (walk(path) if os.path.isdir(path) else [path]))
+    files, problems = list(dict.fromkeys(listed)), Problems()
+    note_unreadable(files, problems)
+    for problem in problems:
+        log.warning(f"note: {problem.file}: {problem.message}.")
+    found = [page for file in files if suffix_of(file) in SUFFIXES for page in _pages(file)]
     found += [Video(path) for path in matches if suffix_of(path) in video.SUFFIXES]
     if found:
         return found
     raise UserError(f"{source}: holds no images ({', '.join(sorted(SUFFIXES))}).")
+
+
+def _pages(file: str) -> list[Source]:
+    """A damaged file is named when it comes to be read."""
+    if suffix_of(file) in (".tif", ".tiff"):
+        with suppress(ImageError):
+            if (count := read_header(file).pages) > 1:
+                return [Page(file, number) for number in range(count)]
+    return [file]

@@ -13,6 +13,7 @@ from detcli.data.images import ImageError
 from detcli.data.model_labelled import stamp
 from detcli.data.table import Table, default_ids, text_column
 from detcli.inference.detections import Prediction
+from detcli.inference.inputs import Page
 from detcli.inference.predictor import Predictor
 from detcli.ops.boxes import to_xywh
 
@@ -44,7 +45,7 @@ def detect_files(
         if entries:
             log.info(f"Resuming: {len(entries):,} of {len(files):,} images are done.")
         predictor = start()
-        predictions = predictor.stream(pending, floor, on_error)
+        predictions = predictor.stream([Page(file, 0) for file in pending], floor, on_error)
         with journal.open("ab", buffering=0) as stream:
             for found in progress(predictions, desc="Labelling", total=len(pending)):
                 file = os.fsencode(str(found.file))
@@ -73,6 +74,7 @@ def as_table(entries: Sequence[Entry], classes: list[str]) -> tuple[Table, np.nd
         area=rows[:, 2] * rows[:, 3],
         crowd=none,
         difficult=none,
+        marks=np.zeros(len(files), np.int64),
         sealed=np.ones(len(files), bool),  # each has been decoded
     )
     return table, rows[:, 4]

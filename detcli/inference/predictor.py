@@ -15,7 +15,7 @@ from detcli.data.tiles import windows
 from detcli.errors import UserError
 from detcli.inference.card import Card
 from detcli.inference.detections import Detections, Detects, Prediction
-from detcli.inference.inputs import Source, expand
+from detcli.inference.inputs import Page, Source, expand
 from detcli.inference.video import Frame, Video
 from detcli.metrics.results import Results
 from detcli.ops.boxes import to_xywh
@@ -31,6 +31,7 @@ class Views(NamedTuple):
     windows: np.ndarray  # (K, 4) xyxy: where each lies in the image
     file: str | None = None
     frame: Frame | None = None
+    page: int | None = None
 
 
 class Predictor:
@@ -45,11 +46,11 @@ class Predictor:
         return self.card.classes
 
     def predict(self, images: Any, score: float | None = None) -> list[Prediction]:
-        """Detect in files, folders, globs, RGB arrays or Pillow images; one prediction per image.
+        """Detect in files, folders, globs, arrays or Pillow images; one prediction per image.
 
         `score` is the lowest calibrated score to keep; by default, that of best F1.
         """
-        found = self.stream(expand(images), score)
+        found = self.stream(list(images) if isinstance(images, Iterator) else images, score)
         return [prediction.without_pixels() for prediction in found]
 
     def stream(
@@ -64,7 +65,7 @@ class Predictor:
             for item in images:
                 yield from self.stream(item, score, on_error)
             return
-        calibration, sources = self.card.calibration, expand(images)
+        calibration, sources = self.card.calibration, expand(images, self.card.preprocessing.rule)
         threshold = calibration.threshold if score is None else score
         if not 0 <= threshold <= 1:
             raise UserError(f"The score threshold must lie between 0 and 1, not {threshold}.")
@@ -83,7 +84,10 @@ class Predictor:
         for views, (boxes, scores, labels) in self._detect(readable(), lowest, live):
             names, size = [self.classes[n] for n in labels.tolist()], views.windows[0, 2:].tolist()
             calibrated = calibration.apply(scores)
-            yield Prediction(views.file, size[0], size[1], boxes, calibrated, names, views.frame)
+            width, height = size
+            yield Prediction(
+                views.file, width, height, boxes, calibrated, names, views.frame, views.page
+            )
 
     def results(self, images: ImageCache, rows: Sequence[int] | None = None) -> Results:
         """Raw detections down to 0.001 on a table's images, in the table's classes."""
@@ -118,22 +122,30 @@ class Predictor:
                 yield from mapper(ImageError.returned(self._load), images)
                 continue
             frames = (
-                self._load(f.pixels)._replace(file=str(video), frame=f) for f in video.frames()
+                self._views(f.pixels)._replace(file=str(video), frame=f) for f in video.frames()
             )
             try:
                 yield from ahead(frames, 1 if video.live else 2 * self.batch)
             except ImageError as error:
                 yield error
 
-    def _load(self, source: str | np.ndarray) -> Views:
-        preprocessing, file = self.card.preprocessing, source if isinstance(source, str) else None
-        if isinstance(source, str) and not preprocessing.tile:
-            pixels, size = preprocessing.read(source)
-            return Views([pixels], windows(size, 0), file)
-        pixels = read_image(source)[0] if isinstance(source, str) else source
+    def _load(self, source: str | Page | np.ndarray) -> Views:
+        preprocessing = self.card.preprocessing
+        if isinstance(source, np.ndarray):
+            return self._views(source)
+        file, page = source if isinstance(source, Page) else (source, None)
+        if preprocessing.tile:
+            views = self._views(read_image(file, None, preprocessing.rule, page or 0)[0])
+        else:
+            pixels, size = preprocessing.read(file, page or 0)
+            views = Views([pixels], windows(size, 0))
+        return views._replace(file=file, page=page)
+
+    def _views(self, pixels: np.ndarray) -> Views:
+        preprocessing = self.card.preprocessing
         frames = windows((pixels.shape[1], pixels.shape[0]), preprocessing.tile)
         tiles = [pixels[y1:y2, x1:x2] for x1, y1, x2, y2 in frames[1:].tolist()]
-        return Views([preprocessing.resized(pixels), *tiles], frames, file)
+        return Views([preprocessing.resized(pixels), *tiles], frames)
 
     def _detect(
         self, images: Iterable[Views], min_score: float, at_once: bool = False

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from detcli.data.augment import PAD
+from detcli.data.bands import Rule
 from detcli.data.images import fitted_size, read_image, resize
 
 
@@ -20,6 +21,7 @@ class Preprocessing(msgspec.Struct, frozen=True):
     size: int
     multiple: int = 32
     tile: int = 0  # a larger image is also seen in tiles of this many of its own pixels
+    rule: Rule = "stretch"  # how deep pixels become 8 bits
     shorter: int | None = None  # the most that the shorter side may become
     square: Literal["padded", "stretched"] | None = None
     pad: int = PAD
@@ -44,11 +46,11 @@ class Preprocessing(msgspec.Struct, frozen=True):
             return resize(pixels, size)
         return np.asarray(Image.fromarray(pixels).resize(size, self.filter))
 
-    def read(self, file: str) -> tuple[np.ndarray, tuple[int, int]]:
+    def read(self, file: str, page: int = 0) -> tuple[np.ndarray, tuple[int, int]]:
         """A file's resized pixels, and the upright image's own (width, height)."""
         if (self.shorter, self.filter) == (None, None) and self.square != "stretched":
-            return read_image(file, self.size)  # a large JPEG then decodes faster
-        pixels, size = read_image(file)
+            return read_image(file, self.size, self.rule, page)  # a large JPEG decodes faster
+        pixels, size = read_image(file, None, self.rule, page)
         return self.resized(pixels), size
 
     def letterbox_size(self, width: Any, height: Any) -> tuple[Any, Any]:

@@ -124,6 +124,7 @@ class Analysis:
 
 def analyse(table: Table, results: Results, max_dets: int | None = None) -> Analysis:
     """Match at IoU 0.5 by COCO's rule, and sort the false positives into kinds."""
+    table = table.regions_as_crowds(results.image, results.label)
     matches = match(table, results, Rules(max_dets=max_dets or fitting_cap(table)))
     ranked, tp, ignored = results.select(matches.order), matches.tp > 0, matches.ignored > 0
     rows, overlaps = _nearest(

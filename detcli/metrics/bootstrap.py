@@ -29,6 +29,7 @@ def resampled_ap(table: Table, results: Results, rounds: int, max_dets: int) -> 
 
     The draws depend on the table alone, so those of two sets of results are paired.
     """
+    table = table.regions_as_crowds(results.image, results.label)
     rules = replace(COCO_RULES, areas=COCO_RULES.areas[:1], max_dets=max_dets)
     matches = match(table, results, rules)
     rng, count = np.random.default_rng(0), len(table)

@@ -52,6 +52,7 @@ def outcomes(table: Table, results: Results, max_dets: int | None = None) -> Out
     # Imported here, because opening a model must not wait for numba.
     from detcli.metrics.matching import Rules, fitting_cap, match
 
+    table = table.regions_as_crowds(results.image, results.label)
     matches = match(table, results, Rules(max_dets=max_dets or fitting_cap(table)))
     keep = matches.ignored == 0
     score = results.score[matches.order[keep]]

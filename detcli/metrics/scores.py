@@ -85,6 +85,7 @@ class Metric:
 
     def score(self, table: Table, results: Results) -> Score:
         """Score `results` against `table`."""
+        table = table.regions_as_crowds(results.image, results.label)
         if not self.is_coco:
             return self._voc_score(table, results)
         score = standard = self._coco_score(table, results, self.max_dets or fitting_cap(table))

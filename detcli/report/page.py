@@ -99,6 +99,7 @@ def _template() -> jinja2.Template:
 
 def _precision_plot(table: Table, results: Results, max_dets: int) -> Plot:
     """The mean curve, and those of the weakest classes."""
+    table = table.regions_as_crowds(results.image, results.label)
     matches = match(table, results, Rules(max_dets=max_dets))
     curves = accumulate(table, matches, COCO_POINTS).precision[0, :, 0]
     present = [label for label in np.argsort(curves.mean(1)) if not np.isnan(curves[label, 0])]

@@ -2,6 +2,7 @@
 a line of JSON for each frame."""
 
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
@@ -16,6 +17,7 @@ from detcli.errors import RunError, UserError
 from detcli.files import FreeNames, make_output_folder
 from detcli.inference.card import Card
 from detcli.inference.detections import Prediction
+from detcli.inference.inputs import Page
 from detcli.inference.video import Frame
 from detcli.ops.boxes import to_xywh
 from detcli.report.draw import class_colour, draw_boxes
@@ -29,10 +31,13 @@ class PredictionFolder:
     It never overwrites a file: a name in use gets a number. `files` are the images to come.
     """
 
-    def __init__(self, path: Path, card: Card, files: list[str], draw: bool = True) -> None:
+    def __init__(
+        self, path: Path, card: Card, files: Sequence[str | Page], draw: bool = True
+    ) -> None:
         self.path, self.labels = path, {name: label for label, name in enumerate(card.classes)}
         self.category_ids, self.draws = card.category_ids, draw
-        self.image_ids: dict[str, Id] = dict(zip(files, default_ids(files).tolist()))
+        names = [file.file if isinstance(file, Page) else file for file in files]
+        self.image_ids: dict[str | Page, Id] = dict(zip(files, default_ids(names).tolist()))
         self.saved: list[str] = []  # the names of all but the drawn images
         self._results: IO[bytes] | None = None
         self._lines: IO[bytes] | None = None
@@ -67,22 +72,29 @@ class PredictionFolder:
 
     def _save_image(self, prediction: Prediction) -> None:
         assert self._results and prediction.file
+        file, page = prediction.file, prediction.page
+        image_id = self.image_ids[file if page is None else Page(file, page)]
         boxes, scores = to_xywh(prediction.boxes).round(2), prediction.scores.round(6)
         for name, box, score in zip(prediction.labels, boxes.tolist(), scores.tolist()):
             row = {
-                "image_id": self.image_ids[prediction.file],
+                "image_id": image_id,
                 "file_name": _as_text(prediction.file),
                 "category_id": self.category_ids[self.labels[name]],
                 "bbox": box,
                 "score": score,
             }
+            if page is not None:
+                row["page"] = page
             self._results.write(self._separator + msgspec.json.encode(row))
             self._separator = b",\n"
         if self.draws:
-            source = Path(prediction.file)
+            source = Path(file)
             suffix = ".png" if source.suffix.lower() == ".png" else ".jpg"
-            drawn = encode_image(self._drawn(read_image(source)[0], prediction), suffix)
-            self._new_file(source.stem, suffix).write_bytes(drawn)
+            drawn = encode_image(
+                self._drawn(read_image(file, page=page or 0)[0], prediction), suffix
+            )
+            stem = source.stem if page is None else f"{source.stem}-page-{page}"
+            self._new_file(stem, suffix).write_bytes(drawn)
 
     def _save_frame(self, prediction: Prediction) -> None:
         assert prediction.frame and prediction.file

@@ -79,7 +79,7 @@ def test_label_studio_regions(tmp_path):
     ]
     write(tmp_path / "export.json", tasks)
     assert boxes_of(tmp_path) == [CAT] * 4
-    assert kinds(read_dataset(tmp_path)) == {"tasks not labelled"}
+    assert kinds(read_dataset(tmp_path)) == {"unlabelled images"}
 
 
 @pytest.mark.parametrize(
@@ -96,6 +96,13 @@ def test_open_images(tmp_path, text):
     write(tmp_path / "class-descriptions-boxable.csv", "/m/1,cat\n")
     assert boxes_of(tmp_path) == [CAT]
     assert read_dataset(tmp_path).splits["train"].crowd.all()
+
+
+def test_ids_and_accents_as_a_spreadsheet_leaves_them(tmp_path):
+    picture(tmp_path / "images/7.jpg")
+    rows = "7.0,caf\u00e9,.1,.3,.2,.8\na,cafe\u0301,.1,.3,.2,.8"
+    write(tmp_path / "b.csv", f"ImageID,LabelName,XMin,XMax,YMin,YMax\n{rows}")
+    assert [row[:2] for row in boxes_of(tmp_path)] == [("7.jpg", "café"), ("a.jpg", "café")]
 
 
 def test_unquoted_decimal_commas_are_not_misread(tmp_path):

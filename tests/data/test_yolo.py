@@ -45,7 +45,7 @@ def test_rows_as_people_save_them(tmp_path, rows):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ("10 10 50 10 50 40 10 40 plane 0", "line 1: .*DOTA"),
+        (ROW + "10 10 50 10 50 40 10 40 plane 0", "line 2: .*DOTA"),
         (ROW + "2 0.5 0.5 0.2 0.4", "a.txt, line 2: .*class 2"),
         ("-1 0.5 0.5 0.2 0.4", "class -1"),
         ("0 50 25 20 20", "not pixels"),
@@ -130,7 +130,7 @@ def test_images_without_objects_are_kept(tmp_path):
 def test_an_image_does_not_borrow_a_namesakes_labels(tmp_path):
     dataset(tmp_path, yaml="names: [cat]\ntrain: images/train\nval: images/val")
     picture(tmp_path / "images/val/a.jpg")
-    assert boxes_of(tmp_path, "val") == []
+    assert list(read_dataset(tmp_path).splits) == ["train"]
 
 
 def test_many_files_are_read_in_processes_to_the_same_result(tmp_path, monkeypatch):

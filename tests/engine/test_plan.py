@@ -57,7 +57,7 @@ def test_the_hybrids_size_grows_with_the_time_per_image(tiny_data):
         return make_plan(asked, table, val, Machine(threads=1)).config.data.size
 
     assert [size(large, each) for each in (1, 3.5, 100)] == [416, 512, 640]
-    assert (size(small, 1), size(small, 1000), size(large, 100, "yolo_af")) == (256, 320, 416)
+    assert (size(small, 1), size(small, 1000), size(large, 100, "yolo_af")) == (288, 320, 416)
 
 
 def test_dfl_reaches_across_a_1280_pixel_frame(tiny_data):

@@ -40,6 +40,7 @@ def test_every_config_overfits_a_few_images(tmp_path, config):
         "data.augment={zoom: false, flip: false}",
         "data.start_size=1",
         "train.batch=2",
+        "data.keep_leaks=true",
     ]
     stop = [lambda record: record["ap50"] > 0.8]
     run = detcli.train(

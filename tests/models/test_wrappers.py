@@ -50,4 +50,4 @@ def test_the_wrappers_take_any_detector_and_are_absent_when_off(family):
             for model, v in ((plain, images), (plain, images.flip(2)), (wrapped, images))
         )
     ):
-        assert both[1].max() == pytest.approx(max(own[1].max(), flipped[1].max()), rel=1e-4)
+        assert both[1].max().isclose(max(own[1].max(), flipped[1].max()), rtol=1e-4)

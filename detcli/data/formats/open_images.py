@@ -1,14 +1,14 @@
 """Open Images CSV: one row per box, with corners as shares of the image."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
 
 from detcli import limits
 from detcli.data.formats.builder import Builder, Labels, flag, number
+from detcli.data.formats.sheet import find_sheet
 from detcli.data.table import Problems
-from detcli.data.tree import Tree, name_of, split_named, stem_of
+from detcli.data.tree import Tree, name_of
 from detcli.errors import UserError
 from detcli.files import open_input, read_text
 
@@ -18,12 +18,12 @@ COLUMNS = ("imageid", "labelname", *CORNERS)
 
 
 def find(tree: Tree) -> list[str]:
-    """CSV files with the columns ImageID and XMin."""
+    """CSV files with the columns ImageID, LabelName and XMin."""
     found = []
     for file in tree.files(".csv", ".tsv"):
         with open_input(file, limits.TEXT_BYTES) as stream:
             head = stream.read(4096).replace(b"\0", b"").lower()
-        if tree.given or (b"imageid" in head and b"xmin" in head):
+        if all(column in head for column in (b"imageid", b"labelname", b"xmin")):
             found.append(file)
     return found
 
@@ -32,13 +32,15 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
     """Read the boxes. `IsGroupOf` marks a crowd; a class description file gives the names."""
     builder, names = Builder(tree, problems), _class_names(tree)
     for file in files:
-        split = split_named(stem_of(file)) or tree.split_of(file)
+        split = tree.split_of_labels(file)
         images: dict[str, int] = {}
         for place, row in _rows(file):
             if not (name := row["imageid"]):
                 raise UserError(f"{place}: ImageID is missing.")
             if name not in images:
                 path = tree.find_image(name.replace("\\", "/"), file, split)
+                if not path and re.fullmatch(r"\d+\.0", name):  # as a spreadsheet writes a number
+                    path = tree.find_image(name[:-2], file, split)
                 images[name] = builder.add_image(name_of(path) or name, file, split, file=path)
             x1, y1, x2, y2 = box = [number(row[key], place, key) for key in CORNERS]
             if min(box) < -1 or max(box) > 2:
@@ -51,29 +53,11 @@ def read(tree: Tree, files: list[str], problems: Problems) -> list[Labels]:
 
 def _rows(file: str) -> Iterator[tuple[str, dict[str, str]]]:
     """Each row's place, and its cells by lower-case column name."""
-    text = read_text(file, limits.TEXT_BYTES)
-    separator = re.search(r"""(?i)imageid["' ]*([,;\t|])|([,;\t|])["' ]*imageid""", text[:4096])
-    delimiter = (separator[1] or separator[2]) if separator else ","
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    header: list[str] = []
-    try:
-        for cells in reader:
-            cells, place = [cell.strip() for cell in cells], f"{file}, line {reader.line_num}"
-            lower = [cell.lower() for cell in cells]
-            if "imageid" in lower:
-                header = lower
-                if not set(COLUMNS) <= set(header):
-                    break
-            elif header and any(cells):
-                if any(cells[len(header) :]):
-                    raise UserError(f"{place}: more cells than columns. Quote decimal commas.")
-                yield place, dict(zip(header, cells + [""] * len(header)))
-    except csv.Error as error:
-        raise UserError(f"{file}, line {reader.line_num}: not valid CSV: {error}.") from None
-    if not set(COLUMNS) <= set(header):
+    if (sheet := find_sheet(file, set(COLUMNS).issubset)) is None:
         raise UserError(
             f"{file}: Open Images CSV needs the columns ImageID, LabelName, XMin, XMax, YMin, YMax."
         )
+    return ((place, dict(zip(sheet.columns, cells))) for place, cells in sheet.rows())
 
 
 def _class_names(tree: Tree) -> dict[str, str]:

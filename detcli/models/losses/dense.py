@@ -106,12 +106,14 @@ class DenseLoss:
 
 def outside_regions(points: Tensor, shape: torch.Size, regions: Objects) -> Tensor:
     """Of `shape` (B, P, C): 0 where a point (P, 2) or (B, P, 2) lies in an ignored region of that
-    class, else 1."""
+    class or of every class (label -1), else 1."""
     images, count, classes = shape
     inside = contains(regions.boxes[:, None], points[regions.image] if points.ndim == 3 else points)
-    covered = points.new_zeros(images * classes, count)
-    covered.index_add_(0, regions.image * classes + regions.labels, inside.float())
-    return (covered == 0).float().view(images, classes, count).transpose(1, 2)
+    slots = classes + 1  # the first is for every class
+    covered = points.new_zeros(images * slots, count)
+    covered.index_add_(0, regions.image * slots + regions.labels + 1, inside.float())
+    covered = covered.view(images, slots, count)
+    return (covered[:, :1] + covered[:, 1:] == 0).float().transpose(1, 2)
 
 
 def _pairs(assignment: Assignment, objects: Objects) -> Pairs:
