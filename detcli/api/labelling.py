@@ -81,7 +81,10 @@ def label(
         try:
             pending = dataset.pending(files, score)
             if done := len(files) - len(pending):
-                log.info(f"note: {done:,} of these images are in {out}, and keep their labels.")
+                log.info(
+                    f"note: {done:,} of these images are in {out}. They keep their labels, even if "
+                    "another model or size made them."
+                )
             if pending:
                 job = _take_up(folder, job, old, threshold)
                 entries = detect_files(

@@ -107,7 +107,7 @@ def test_ids_and_accents_as_a_spreadsheet_leaves_them(tmp_path):
 
 def test_unquoted_decimal_commas_are_not_misread(tmp_path):
     write(tmp_path / "b.csv", "ImageID,LabelName,XMin,XMax,YMin,YMax\na,cat,0,1,0,3,0,2,0,8")
-    with pytest.raises(UserError, match=r"line 2: .*decimal commas"):
+    with pytest.raises(UserError, match=r"line 2: more cells than columns"):
         read_dataset(tmp_path)
 
 

@@ -99,3 +99,14 @@ def test_label_studio_tasks(tmp_path):
     ]
     write(folder(tmp_path, "....") / "export.json", tasks)
     assert counts(tmp_path) == (2, 1, 2)
+
+
+def test_label_studio_json_min_takes_a_tasks_newest_annotation(tmp_path):
+    region = {"x": 1, "y": 1, "width": 9, "height": 9, "original_width": 100, "original_height": 50}
+    entries = [
+        {"id": 1, "image": "img0.jpg", "annotation_id": number}
+        | {"label": [region | {"rectanglelabels": [name]}]}
+        for number, name in ((2, "new"), (1, "old"))
+    ]
+    write(folder(tmp_path, ".") / "export.json", entries)
+    assert read_dataset(tmp_path).classes == ["new"]

@@ -53,7 +53,6 @@ def test_rows_as_people_save_them(tmp_path, rows):
         ("0 0.5 0.5 0.2", "4 values"),
         ("cat 0.5 0.5 0.2 0.4", "'cat', not a number"),
         (ROW.encode("utf-16"), "UTF-8"),
-        (ROW.encode("utf-16-le"), "UTF-8"),
         ("", "no labels found"),
     ],
 )

@@ -18,8 +18,9 @@ from detcli.engine.run_folder import RunFolder
 from detcli.errors import RunError, UserError
 from detcli.files import locked_output
 from detcli.inference.card import read_metadata
+from detcli.models.checkpoint import read_tensors
 from detcli.models.dense import DenseDetector
-from tests.models.parts import TINY
+from tests.models.parts import TINY, detector
 from tests.samples import write
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -187,6 +188,22 @@ def test_a_stored_run_resumes(folder):
     run = detcli.train("run/config.yaml", resume=True, data=data, epochs=61, device="cpu")
     assert run.metrics["epochs"] == 61
     assert run.score.ap50 > 0.3
+
+
+@pytest.mark.parametrize(
+    ("family", "stored"),
+    [
+        ("yolo_e2e", "sole_head.class_towers.0.0.0.weight"),
+        ("rt_detr", "head.hint_labels.weight"),
+        ("vit", "backbone.pyramid.levels.0.0.weight"),
+    ],
+)
+def test_tensors_of_formats_1_to_3_find_their_place(family, stored):
+    model = (
+        detector("yolo_af", "model.backbone.name=test_vit") if family == "vit" else detector(family)
+    )
+    save_file({f"model.{stored}": torch.zeros(1)}, "old.safetensors")
+    assert read_tensors(Path("old.safetensors")).keys() <= model.state_dict().keys()
 
 
 def test_a_newer_format_is_refused():

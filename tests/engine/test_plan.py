@@ -15,10 +15,17 @@ TOKENS = 17 * 16 * 12  # of the tiny data's images at 256 px
 def test_a_plan_settles_every_auto_and_says_why(config, tiny_data):
     plan, splits = planned(config, tiny_data)
     left = {key for key, value in flatten(plan.config).items() if value == "auto"}
-    assert left == {"train.device", "train.precision", "train.workers"}  # a resumed run's own
+    per_image, per_machine = (
+        {"data.missing_labels"},
+        {"train.device", "train.precision", "train.workers"},
+    )
+    assert left == per_image | per_machine
     asked = {key for key, value in flatten(load_config(config)).items() if value == "auto"}
-    assert {choice.key for choice in plan.choices if choice.reason} >= asked - {"train.device"}
-    assert make_plan(plan.config, splits.train, splits.val, Machine()).config == plan.config
+    assert {choice.key for choice in plan.choices if choice.reason} >= asked - per_image - {
+        "train.device"
+    }
+    again = make_plan(plan.config, splits.train, splits.val, Machine())
+    assert flatten(again.config) == flatten(plan.config)
 
 
 def test_a_request_cannot_be_changed():

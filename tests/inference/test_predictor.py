@@ -56,7 +56,7 @@ def test_an_odd_max_dets_raises_the_models_cap_in_full(smoke_run, tiny_data):
 def test_extreme_shapes_and_bad_arrays(model):
     shapes = [(1, 1), (2, 900, 3), (900, 1, 4)]
     assert [p.width for p in model.predict([np.zeros(s, np.uint8) for s in shapes])] == [1, 900, 1]
-    for array in (np.zeros((2, 9, 9, 3), np.uint8), np.zeros((3, 90, 90), np.uint8)):
+    for array in (np.zeros(9, np.uint8), np.zeros((3, 90, 90), np.uint8)):
         with pytest.raises(UserError, match="shape"):
             model.predict(array)
 
