@@ -1,11 +1,11 @@
-# The most accurate: a frozen DINOv2 beside MobileNetV4, and refined boxes.
+# The most accurate: a frozen DINOv2 beside MobileNetV4, with box refinement and flip TTA.
 model:
   backbone: {name: mobilenetv4_conv_small, pretrained: true}
   context: {name: vit_small_patch14_dinov2, layers: [8, 10, 12], cell: 16}
   neck: {type: fpn, channels: 96, blocks: 2}
   head: {type: decoupled, bins: 16}
   assigner: {type: task_aligned}
-  refine: true  # a second stage tightens each box's sides
+  refine: true  # box refinement: a second stage corrects each box's sides
   vote: true  # box voting
   mirror: true  # flip test-time augmentation (TTA)
   loss: {class: {type: bce}, box: {type: ciou}}
@@ -16,9 +16,9 @@ data:
   augment:
     mosaic: {p: 0.6, after: 5, until: 0.85}
     zoom: {low: 0.85, high: 1.18}
-    flip: {horizontal: auto, vertical: 0}  # off where it would change a class
+    flip: {horizontal: auto, vertical: 0}  # auto: off if a flip would change a class
     color: {}
-  token_dropout: 0.5
+  token_dropout: 0.5  # channel dropout on the ViT's cached tokens
 train:
   epochs: auto
   weight_decay: 0.1

@@ -1,4 +1,4 @@
-# FCOS: points near each centre, a range of sizes per level, and centre-ness.
+# FCOS: anchor-free, with centre sampling, a size range per level, and centre-ness.
 model:
   backbone: {name: mobilenetv4_conv_small, pretrained: true}
   neck: {type: fpn, channels: 64}

@@ -1,4 +1,4 @@
-# RetinaNet: many anchors, matched by IoU, with a focal loss against the flood of background.
+# RetinaNet: anchors assigned by IoU, and focal loss against the class imbalance.
 model:
   backbone: {name: mobilenetv4_conv_small, pretrained: true}
   neck: {type: fpn, channels: 64, levels: [8, 16, 32, 64]}

@@ -1,4 +1,4 @@
-# RT-DETR: a set of queries, each matched to one object, with no NMS.
+# RT-DETR: set prediction with Hungarian matching and denoising queries, and no NMS.
 model:
   backbone: {name: mobilenetv4_conv_small, pretrained: true}
   neck: {type: pan, channels: 64}
