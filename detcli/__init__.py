@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from detcli.errors import RunError as RunError
     from detcli.errors import UserError as UserError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 _HOMES = {
     "bench_model": "api.bench",
     "check_data": "api.datasets",

@@ -111,9 +111,7 @@ class DataConfig(Section, frozen=True):
     val_share: Annotated[float, Meta(gt=0, lt=1)] = 0.2
     # Whether an image without a label file is background, or is left out as unlabelled.
     missing_labels: Literal["auto", "background", "skip"] = "auto"
-    keep_leaks: bool = (
-        False  # Train on copies of validation images too, as in a test of overfitting.
-    )
+    keep_leaks: bool = False  # Train on copies of val images too, as in a test of overfitting.
     skip_bad_images: bool = False  # Leave out missing and corrupt images, and say so.
     cache_gb: Weight = 1.0  # Memory for decoded images.
     features_gb: Weight = 4.0  # Disk space for a frozen ViT's features, or a teacher's.

@@ -77,6 +77,8 @@ class Model:
             raise UserError(f"{file} describes another model than this: {own.model.parts}.")
         # The plan fitted anchors and more to the data, so a file gives only its `nms` section.
         model = structs.replace(load_config(None, overrides, own).model, nms=asked.model.nms)
+        if model.mirror and model.nms.type == "none":
+            raise UserError("Flip TTA (model.mirror) needs NMS, or it finds each object twice.")
         path, images = asked.data.path, asked.data.images
         if "data.path" not in overrides and path == "demo":  # a bundled config's placeholder
             path = own.data.path

@@ -1,4 +1,4 @@
-"""Augmentations. Each maps a sample to a sample; the result is then laid on the batch's canvas."""
+"""Augmentations. Each maps a sample to a sample; the result is then letterboxed."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace

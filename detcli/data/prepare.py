@@ -68,21 +68,35 @@ def split_data(
     dataset: Dataset,
     held_out: Sequence[str] | None = None,
     pseudo_labels: Table | None = None,
+    unseen: Collection[str] = (),
 ) -> Splits:
-    """`held_out` repeats an earlier run's split. `pseudo_labels` are only ever trained on."""
+    """Choose val where the data has none, and leave its leaks out of train.
+
+    `held_out` repeats a resumed run's split. `unseen` are the images that a parent or a teacher
+    held out: it may have trained on any other. `pseudo_labels` are only ever trained on.
+    """
+
+    def choose_val(table: Table) -> np.ndarray:
+        (known,) = recorded([table], unseen) if unseen else [np.zeros(len(table), bool)]
+        return known if 0 < known.sum() < len(table) else hold_out(table, config.val_share)
+
     skip, problems = config.skip_bad_images, dataset.problems
     pool = [readable_images(table, problems, skip) for table in _pool(dataset)]
     if held_out is not None:
         masks = recorded(pool, held_out)
     elif len(pool) == 1:
-        masks = [hold_out(pool[0], config.val_share)]
+        masks = [choose_val(pool[0])]
     else:
-        masks = [_held_from_unsplit(pool[0], dataset.unsplit, config), np.ones(len(pool[1]), bool)]
+        # Of several datasets, one that has no val split gives a share of its images to val.
+        unsplit = np.array([file in dataset.unsplit for file in pool[0].files], bool)
+        masks = [np.zeros(len(pool[0]), bool), np.ones(len(pool[1]), bool)]
+        if unsplit.sum() >= FEWEST_TO_SPLIT:
+            masks[0][unsplit] = choose_val(pool[0].select_images(unsplit))
     train, val = pool[0].select_images(~masks[0]), _joined(pool, masks)
     leaks = np.zeros(len(train), bool) if config.keep_leaks else leaked(train, val)
     if leaks.mean() > 0.5 and held_out is None and len(pool) == 2 and len(val) >= FEWEST_TO_SPLIT:
         log.warning("note: most of train is in val too, so only a share of val is kept for it.")
-        masks[1] = hold_out(pool[1], config.val_share)
+        masks[1] = choose_val(pool[1])
         leaks = leaked(train, val := _joined(pool, masks))
     if leaks.all():
         log.warning("note: train and val are the same few images, so the score will read too high.")
@@ -201,12 +215,3 @@ def _joined(pool: list[Table], masks: list[np.ndarray]) -> Table:
     """The images of the pool that the masks pick."""
     tables = [table.select_images(mask) for table, mask in zip(pool, masks)]
     return join_tables([table for table in tables if len(table)] or tables)
-
-
-def _held_from_unsplit(train: Table, unsplit: Collection[str], config: DataConfig) -> np.ndarray:
-    """(N,) of several datasets, one that has no val split gives a share of its images to val."""
-    mask = np.array([file in unsplit for file in train.files], bool)
-    if mask.sum() < FEWEST_TO_SPLIT:
-        return np.zeros(len(train), bool)
-    mask[mask] = hold_out(train.select_images(mask), config.val_share)
-    return mask

@@ -47,7 +47,9 @@ def run_job(
         if teacher and asked.data.unlabelled:
             pseudo_labels = group.from_leader(partial(teacher.pseudo_labels, dataset))
         held_out = request.resumed.held_out if request.resumed else None
-        splits = split_data(asked.data, dataset, held_out, pseudo_labels)
+        earlier = request.parent or (teacher.model if teacher else None)
+        unseen = earlier.card.held_out if earlier else None
+        splits = split_data(asked.data, dataset, held_out, pseudo_labels, unseen or ())
 
         mirrored = changed_by_flip(asked.data, splits.train)
         machine, resumed = measure_machine(asked, device, group), request.resumed is not None

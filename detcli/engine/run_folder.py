@@ -70,7 +70,7 @@ class RunFolder:
         if resume and trained:
             raise UserError(
                 f"{self.path} holds a run, but no {self.last.name} to resume from. "
-                f"{self.fine_tune_instead} To replace it, add --overwrite."
+                f"{self.fine_tune_instead} To replace it, give --overwrite instead."
             )
         if self.files and not (resume or overwrite):
             raise UserError(

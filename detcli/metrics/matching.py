@@ -51,7 +51,7 @@ def most_of_a_class(table: Table) -> int:
 def fitting_cap(table: Table) -> int:
     """The cap that the table fits under: COCO's, or else two detections for each object.
 
-    `NmsConfig.make_room` keeps two for each object of an image, so NMS lets that many through.
+    `NmsConfig.room_for` keeps two for each object of an image, so NMS lets that many through.
     """
     return max(STANDARD_CAP, 2 * most_of_a_class(table))
 

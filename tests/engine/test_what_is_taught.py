@@ -59,6 +59,14 @@ def test_a_few_images_in_both_splits_are_named(tmp_path, notes):
     assert any("read too high" in note for note in notes)
 
 
+@pytest.mark.parametrize("role", ["start_from", "teacher"])
+def test_what_an_earlier_model_trained_on_never_becomes_val(tmp_path, role):
+    first = detcli.train("smoke", data=yolo(tmp_path, train=range(10)), **QUICK).folder
+    grown = yolo(tmp_path, train=range(10, 30))
+    second = detcli.train("smoke", data=grown, **QUICK | {"out": "second", role: first}).folder
+    assert (second / "val_images.txt").read_text() == (first / "val_images.txt").read_text()
+
+
 def test_several_datasets_train_together_and_eval_repeats_the_score(tmp_path, few_images, cli):
     unsplit = yolo(tmp_path, train=range(10))
     options = ("--size", 64, "--epochs", 1, "--out", "run")
@@ -100,10 +108,8 @@ def test_one_rule_for_deep_pixels_serves_training_prediction_and_export(tmp_path
     run = detcli.train("smoke", data=tmp_path, **QUICK)
     assert cv2.imread(str(run.folder / "batch.jpg")).std() > 30
     detcli.export(run.folder, out="model.onnx")
-    assert (
-        onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map["pixels"]
-        == "stretch"
-    )
+    metadata = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["pixels"]) == "stretch"
     for model in (run.folder, "model.onnx"):
         from_file, from_array = detcli.load(model).predict([photo, counts], score=0)
         assert np.allclose(from_file.scores, from_array.scores, atol=1e-4)

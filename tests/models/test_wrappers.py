@@ -1,8 +1,12 @@
+from pathlib import Path
+
 import pytest
 import torch
 
 from detcli.config import load_config
+from detcli.errors import UserError
 from detcli.models.wrappers import BoxVoting, FlipTTA, for_inference, vote
+from detcli.sources import open_model
 from tests.models.parts import detector
 
 
@@ -14,6 +18,12 @@ def test_a_worked_vote():
     boxes, scores, wanted = (torch.tensor([rows]).float() for rows in (boxes, scores, wanted))
     assert vote(boxes, scores).allclose(wanted)
     assert vote(boxes, scores, voters=4).allclose(boxes)  # without the second
+
+
+def test_flip_tta_is_refused_without_nms():
+    model = open_model(Path(__file__).parents[1] / "fixtures/format-4")
+    with pytest.raises(UserError, match="needs NMS"):
+        model.configured({"model.mirror": True, "model.nms.type": "none"})
 
 
 def test_a_threshold_moves_no_box():
