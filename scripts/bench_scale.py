@@ -2,16 +2,27 @@
 
 import argparse
 import json
+import math
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from measure import DETCLI, generate, measure
 
-TRAIN_SECONDS = 60
+from detcli.data.cache import TileCache
+from detcli.data.formats import coco
+from detcli.data.images import encode_image
+from detcli.data.read import read_dataset
+from detcli.data.table import text_column
+from detcli.files import write_json
+
+TRAIN_SECONDS, LARGE_IMAGES = 60, 20
 
 
 def resident_megabytes(pid: int) -> int:
@@ -48,13 +59,29 @@ def hybrid(scratch: Path, images: int, *length: object) -> None:
 
 
 def tiles(scratch: Path, data: Path) -> None:
-    """The speed of training on tiles of large images, with and without memory to cache them."""
-    for memory in (8, 0):
-        run = scratch / f"tiles-{memory}"
-        options = ("--data", data, "--tile", 416, "--minutes", 1.5, "--out", run)
-        done = measure(*DETCLI, "train", "yolo_af", *options, "--set", f"data.cache_gb={memory}")
+    """An epoch on the tiles of large images with no memory to cache them, beside an epoch on the
+    same tiles as files of their own, in memory. One image is val, so that it takes little time."""
+    table = read_dataset(data).splits["train"]
+    large = table.select_images(np.arange(len(table)) < LARGE_IMAGES)
+    val = table.select_images(np.arange(len(table)) == LARGE_IMAGES)
+    crops = TileCache(large, 416, 416)
+    crops.spill(scratch, math.inf)
+    names = text_column(f"{row}.jpg" for row in range(len(crops.table)))
+    cut = replace(crops.table, names=names, ids=np.arange(len(names)))
+    for folder, train in (("large", large), ("cut", cut)):
+        for split, own in (("train", train), ("val", val)):
+            write_json(scratch / folder / f"{split}.json", coco.document(own))
+        shutil.copy(val.files[0], scratch / folder)
+    for file in large.files:
+        shutil.copy(file, scratch / "large")
+    for row, name in enumerate(names):
+        (scratch / "cut" / name).write_bytes(encode_image(crops[row]))
+    for folder, *options in (("large", "--tile", 416, "--set", "data.cache_gb=0"), ("cut",)):
+        run = scratch / f"run-{folder}"
+        options += ["--data", scratch / folder, "--size", 416, "--epochs", 1, "--out", run]
+        done = measure(*DETCLI, "train", "yolo_af", *options)
         speed = json.loads((run / "metrics.json").read_text())["images_per_second"]
-        print(f"Tiles, cache_gb={memory}: {speed} images/s, {done.megabytes:.0f} MB", flush=True)
+        print(f"{folder}: {speed} images/s; {done.seconds:.0f} s, {done.megabytes:.0f} MB")
 
 
 def main() -> None:
