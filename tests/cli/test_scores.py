@@ -3,12 +3,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+import torch
 
-import detcli
 from detcli.data.read import read_dataset
 from detcli.metrics.matching import fitting_cap
-from tests.samples import coco_json, results_json, write
+from detcli.models.dense import DenseDetector
+from detcli.ops.boxes import to_xyxy
+from tests.samples import coco_json, picture, results_json, write
 
 GRID = [(1, 1, (20 * (n % 20), 20 * (n // 20), 10, 10)) for n in range(200)]
 
@@ -46,21 +47,21 @@ def test_compare_sees_past_the_hundredth_detection(cli, crowded):
         assert (found["max_dets"], found["ap"]["difference"]) == (400, pytest.approx(50 / 101))
 
 
-def test_a_run_on_crowded_data_states_its_cap_and_eval_repeats_it(cli, smoke_run):
-    """The labels are a model's own 150 best boxes of one class, so that the cap of 100 binds."""
-    pixels = np.tile(np.array(Image.open(smoke_run.example).resize((96, 96))), (4, 4, 1))
-    wide = {"model.nms.max_detections": 999, "train.precision": "fp32"}
-    (found,) = detcli.load(smoke_run.folder, size=384, overrides=wide).predict(pixels, 0)
-    name = max(set(found.labels), key=found.labels.count)
-    boxes = found.boxes[np.array(found.labels) == name][:150].tolist()
-    truth = coco_json([(1, 1, (x, y, u - x, v - y)) for x, y, u, v in boxes], 1, [name], (384, 384))
+def test_a_run_on_crowded_data_states_its_cap_and_eval_repeats_it(cli, monkeypatch):
+    """The network finds all of 150 objects, so only a cap can lower its score."""
+    xywh = [(20 * (n % 15), 20 * (n // 15), 16, 16) for n in range(150)]
+    boxes = torch.from_numpy(to_xyxy(np.array(xywh, np.float32)))
+    found = boxes, torch.linspace(0.9, 0.5, 150), torch.zeros(150, dtype=torch.int64)
+    monkeypatch.setattr(DenseDetector, "candidates", lambda _, images, __: [found] * len(images))
+    truth = coco_json([(1, 1, box) for box in xywh], size=(320, 320))
     for split in ("train", "val"):
         write(Path(f"data/{split}/_annotations.coco.json"), truth)
-        Image.fromarray(pixels if split == "val" else pixels[::-1]).save(f"data/{split}/1.jpg")
-    options = ("--from", smoke_run.folder, "--size", 384, "--epochs", 1, "--set", "train.lr=1e-9")
+        picture(Path(f"data/{split}/1.jpg"), (320, 320))
+    options = ("--size", 320, "--epochs", 1, "--device", "cpu")
     trained = cli("train", "smoke", "--data", "data", "--out", "run", *options)
     metrics = json.loads(Path("run/metrics.json").read_text())
-    assert metrics["max_dets"] == 300 and metrics["ap50"] > metrics["standard_ap50"]
+    figures = [metrics[key] for key in ("max_dets", "ap", "standard_ap")]
+    assert figures == pytest.approx([300, 1, 67 / 101])
     assert "up to 300" in trained.err and "standard of 100" in trained.err
     assert "standard of 100" in Path("run/report.html").read_text()
     again = cli("eval", "--model", "run", "--json").json
