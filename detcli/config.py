@@ -163,8 +163,9 @@ class Config(Section, frozen=True):
     train: TrainConfig = field(default_factory=TrainConfig)
 
     def for_inference(self) -> "Config":
-        """The device and the precision of training are not carried over."""
-        return load_config(None, {"train.device": "auto", "train.precision": "auto"}, self)
+        """Without the device or the 16-bit precision of training, which this machine may lack."""
+        precision = "fp32" if self.train.precision == "fp32" else "auto"
+        return load_config(None, {"train.device": "auto", "train.precision": precision}, self)
 
 
 def bundled_configs() -> dict[str, Path]:

@@ -38,3 +38,11 @@ def test_stored_runs_resume_and_fine_tune_on_a_bf16_cpu(folder, monkeypatch, not
     tuned = detcli.train("run/config.yaml", start_from=folder, epochs=1, out="tuned", **options)
     assert resumed.score.ap50 > 0.3 and tuned.score.ap50 > 0.3
     assert sum("on cpu in bf" in note for note in notes) == 2
+
+
+@pytest.mark.parametrize(("asked", "dtype"), [("fp32", torch.float32), ("fp16", torch.bfloat16)])
+def test_only_fp32_outlasts_training_on_a_bf16_cpu(asked, dtype, few_images, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    options = {"size": 64, "epochs": 1, "device": "cpu", "overrides": {"train.precision": asked}}
+    run = detcli.train("smoke", data=few_images, **options)
+    assert detcli.load(run.folder, runtime="torch", device="cpu").detector.precision == dtype

@@ -36,7 +36,7 @@ def assert_same(found, theirs, names, pixels):
 @pytest.mark.parametrize("kind", CLOSED)
 def test_boxes_are_those_of_transformers(kind, tmp_path):
     model, processor = hub_models.save(kind, tmp_path)
-    ours = detcli.load(tmp_path, runtime="torch")
+    ours = detcli.load(tmp_path, overrides=EXACT)
     assert ours.classes == ["star", "dog", "square"] and ours.card.pretrained.licence == "mit"
     for image in (picture(200, 100), picture(90, 120)):
         with torch.no_grad():
@@ -61,7 +61,7 @@ def test_any_size_works_or_is_refused(kind, tmp_path):
 def test_phrases_give_the_boxes_of_transformers(kind, tmp_path):
     model, processor = hub_models.save(kind, tmp_path)
     phrases = ["red mug", "cat"]
-    ours = detcli.load(tmp_path, text=" red  mug,cat, ,cat", runtime="torch")
+    ours = detcli.load(tmp_path, text=" red  mug,cat, ,cat", overrides=EXACT)
     for image in (picture(200, 100), picture(90, 120)):
         inputs = processor(images=image, text=[phrases], return_tensors="pt")
         with torch.no_grad():
