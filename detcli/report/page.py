@@ -63,7 +63,7 @@ def write_report(
         card=card,
         score=score,
         stats=dict(zip(STAT_NAMES, score.stats or ())),
-        spreads=spreads,
+        spreads=spreads if enough_images(len(table)) else [None, None],
         class_spreads=[
             interval(values) if enough_images(count) else None
             for values, count in zip(rounds.mean(-1).T, table.images_per_class())

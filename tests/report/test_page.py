@@ -48,6 +48,7 @@ def test_names_stay_text_and_the_controls_work(tmp_path, visit):
     assert page.locator("img, b[onclick]").count() == 0
     assert page.locator("#classes td").first.inner_text() == MARKUP
     assert page.locator("#ap").inner_text() == "0.750"
+    assert "0.750 to" not in page.inner_text("body")  # one image gives no range
     assert (
         page.locator("#suspects figcaption").inner_text() == f"{MARKUP} at 0.90 has no label {FILE}"
     )
