@@ -26,6 +26,7 @@ Width = Annotated[int, Meta(ge=1, le=4096)]
 Depth = Annotated[int, Meta(ge=0, le=32)]
 Stride = Literal[4, 8, 16, 32, 64, 128]
 INFERENCE_KEYS = ("model.nms", "model.vote", "model.mirror")  # of `model`, these need no training
+MissingLabels = Literal["auto", "background", "skip"]  # what an absent label file means
 Overrides = Mapping[str, Any] | Iterable[str]
 
 
@@ -59,6 +60,11 @@ class NmsConfig(Section, frozen=True):
     sigma: Positive = 0.5  # Width of the Gaussian decay.
     agnostic: bool = False  # Let boxes of any class suppress each other.
     max_detections: Count = 300  # Most detections per image; raised to suit crowded data.
+
+    @property
+    def is_soft(self) -> bool:
+        """Whether it is Soft-NMS, which lowers scores and which ONNX lacks."""
+        return self.type.startswith("soft")
 
     def room_for(self, objects: int) -> int:
         """A `max_detections` that does not bind on an image with this many objects."""
@@ -110,7 +116,7 @@ class DataConfig(Section, frozen=True):
     # Share held out when there is no `val` split.
     val_share: Annotated[float, Meta(gt=0, lt=1)] = 0.2
     # Whether an image without a label file is background, or is left out as unlabelled.
-    missing_labels: Literal["auto", "background", "skip"] = "auto"
+    missing_labels: MissingLabels = "auto"
     keep_leaks: bool = False  # Train on copies of val images too, as in a test of overfitting.
     skip_bad_images: bool = False  # Leave out missing and corrupt images, and say so.
     cache_gb: Weight = 1.0  # Memory for decoded images.

@@ -54,22 +54,22 @@ def cli(capsys, monkeypatch):
     return run
 
 
+def demo_set(folder, train, val):
+    write_demo_split(folder, "train", train, seed=5)
+    write_demo_split(folder, "val", val, seed=6)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def tiny_data(tmp_path_factory):
     """Twelve training and five validation pictures of the demo kind."""
-    folder = tmp_path_factory.mktemp("tiny")
-    write_demo_split(folder, "train", 12, seed=5)
-    write_demo_split(folder, "val", 5, seed=6)
-    return folder
+    return demo_set(tmp_path_factory.mktemp("tiny"), train=12, val=5)
 
 
 @pytest.fixture(scope="session")
 def few_images(tmp_path_factory):
     """Four training and two validation pictures: one step an epoch."""
-    folder = tmp_path_factory.mktemp("few")
-    write_demo_split(folder, "train", 4, seed=5)
-    write_demo_split(folder, "val", 2, seed=6)
-    return folder
+    return demo_set(tmp_path_factory.mktemp("few"), train=4, val=2)
 
 
 @pytest.fixture(scope="session")

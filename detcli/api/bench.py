@@ -77,7 +77,7 @@ def _ways(model: Model) -> Iterator[tuple[str, str, Predictor]]:
         yield f"torch {device.type}", precision, runtimes.in_torch(model, precision)
     if model.is_native:
         dataset = read_labels(card.config.data, ("train",), card.config.data.rename)
-        samples = calibration_images(next(iter(dataset.splits.values())), card.preprocessing, None)
+        samples = calibration_images(next(iter(dataset.splits.values())), card.preprocessing)
         export = Export(model, samples, nms=True)
         yield "onnx", "fp32", Predictor(OnnxDetector(export.fp32), card)
         try:

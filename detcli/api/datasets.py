@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from detcli.config import MissingLabels
 from detcli.data.augment import Sample
 from detcli.data.checks import (
     announce,
@@ -19,7 +20,6 @@ from detcli.data.convert import write_dataset
 from detcli.data.images import ImageError, read_image
 from detcli.data.read import Paths, read_dataset
 from detcli.data.table import Dataset, Table, join_tables
-from detcli.data.unlabelled import MissingLabels
 from detcli.errors import UserError
 from detcli.files import PathLike
 from detcli.overwriting import Output, check_output

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -73,7 +72,8 @@ def export(
 
     dataset = read_labels(source, ("train", "val") if int8 else ("train",), source.rename)
     first = next(iter(dataset.splits.values()))
-    samples = calibration_images(first, card.preprocessing, None if int8 else CHECKED_IMAGES)
+    count = CALIBRATION_IMAGES if int8 else CHECKED_IMAGES
+    samples = calibration_images(first, card.preprocessing, count)
     made = Export(opened, samples, nms)
     content, forms = made.int8() if int8 else made.fp32, []
     if int8:
@@ -87,10 +87,12 @@ def export(
     return Exported(file, made.compared, forms)
 
 
-def calibration_images(table: Table, preprocessing: Preprocessing, count: int | None) -> list[Any]:
+def calibration_images(
+    table: Table, preprocessing: Preprocessing, count: int = CALIBRATION_IMAGES
+) -> list[np.ndarray]:
     """Some of a table's images (H, W, 3), or tiles of them, at the model's size."""
     rng = np.random.default_rng(0)
-    files = rng.permutation(table.files[table.files != ""])[: count or CALIBRATION_IMAGES]
+    files = rng.permutation(table.files[table.files != ""])[:count]
     if not len(files):
         raise UserError(f"{table.sources[0]}: none of its images is found. Try --images.")
 

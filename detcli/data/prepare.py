@@ -77,8 +77,11 @@ def split_data(
     """
 
     def choose_val(table: Table) -> np.ndarray:
-        (known,) = recorded([table], unseen) if unseen else [np.zeros(len(table), bool)]
-        return known if 0 < known.sum() < len(table) else hold_out(table, config.val_share)
+        if unseen:
+            (known,) = recorded([table], unseen)
+            if 0 < known.sum() < len(table):
+                return known
+        return hold_out(table, config.val_share)
 
     skip, problems = config.skip_bad_images, dataset.problems
     pool = [readable_images(table, problems, skip) for table in _pool(dataset)]

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple, get_args
 
+from detcli.config import MissingLabels
 from detcli.data.archive import unpack
 from detcli.data.claims import settle_claims
 from detcli.data.demo import DEMO_SETS, demo_folder
@@ -18,7 +19,7 @@ from detcli.data.pixels import to_pixels
 from detcli.data.table import SPLITS, Dataset, Problems, Table, join_tables
 from detcli.data.tree import Tree, note_unreadable, suffix_of
 from detcli.data.unknown import describe
-from detcli.data.unlabelled import MissingLabels, drop_unlabelled
+from detcli.data.unlabelled import drop_unlabelled
 from detcli.errors import UserError
 from detcli.files import PathLike
 from detcli.parallel import without_collection

@@ -2,15 +2,14 @@
 
 import re
 from collections import defaultdict
-from typing import Literal
 
 import numpy as np
 
+from detcli.config import MissingLabels
 from detcli.data.formats.builder import Labels, Status
 from detcli.data.table import Problems
 from detcli.data.tree import folder_of, name_of, natural_key
 
-MissingLabels = Literal["auto", "background", "skip"]  # what an absent label file means
 UNLABELLED = "unlabelled images"
 MOST_BACKGROUND = 0.4  # the share of a folder that may be background without a label file
 UNREACHED = 5  # so many images after a folder's last labelled one show where the work stopped

@@ -24,7 +24,7 @@ class Export:
     def __init__(self, model: Model, images: list[np.ndarray], nms: bool) -> None:
         model.require_native()
         config, preprocessing = model.card.config.model, model.card.preprocessing
-        if nms and config.nms.type.startswith("soft"):
+        if nms and config.nms.is_soft:
             log.warning("note: ONNX has no Soft-NMS, so NMS stays outside the file.")
             nms = False
         detector = for_inference(fold_for_good(model.detector()), config)

@@ -45,11 +45,12 @@ def detect_files(
         if entries:
             log.info(f"Resuming: {len(entries):,} of {len(files):,} images are done.")
         predictor = start()
+        places = {name: place for place, name in enumerate(predictor.classes)}
         predictions = predictor.stream([Page(file, 0) for file in pending], floor, on_error)
         with journal.open("ab", buffering=0) as stream:
             for found in progress(predictions, desc="Labelling", total=len(pending)):
                 file = os.fsencode(str(found.file))
-                rows = _rows(found, predictor)
+                rows = _rows(found, places)
                 entries[file] = Entry(file, stamps[file], (found.width, found.height), rows)
                 # The line break comes first, to end a line that a crash cut short.
                 stream.write(b"\n" + msgspec.json.encode(entries[file]))
@@ -90,7 +91,6 @@ def _read(journal: Path) -> list[Entry]:
     return entries
 
 
-def _rows(found: Prediction, predictor: Predictor) -> list[Any]:
+def _rows(found: Prediction, places: dict[str, int]) -> list[Any]:
     columns = (*to_xywh(found.boxes).round(2).T.tolist(), found.scores.round(5).tolist())
-    places = {name: place for place, name in enumerate(predictor.classes)}
     return list(zip(*columns, map(places.__getitem__, found.labels)))

@@ -42,7 +42,7 @@ class OnnxDetector:
     def using(self, card: Card) -> Self:
         """A copy with the user's settings, as far as the file lets them change."""
         own, asked = self.card.config.model, card.config.model
-        other_kind = asked.nms.type.startswith("soft") or asked.nms.agnostic != own.nms.agnostic
+        other_kind = asked.nms.is_soft or asked.nms.agnostic != own.nms.agnostic
         if self.has_nms and other_kind:
             raise UserError("This file has hard NMS inside. For another, export with --no-nms.")
         if (asked.vote, asked.mirror) != (own.vote, own.mirror):

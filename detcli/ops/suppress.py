@@ -58,7 +58,7 @@ def soft_nms(
 def suppress(boxes: Any, scores: Any, labels: Any, config: NmsConfig, min_score: float) -> Any:
     """Apply a config's `nms` section. Returns at most `max_detections` indices and their scores."""
     labels = None if config.agnostic else labels
-    if config.type.startswith("soft"):
+    if config.is_soft:
         method: Any = config.type.removeprefix("soft_")
         keep, new = soft_nms(
             boxes,

@@ -32,7 +32,7 @@ def allowed(config: Config) -> bool:
 def pays(config: Config) -> bool:
     """Whether an export is the faster way. torch is as fast on a transformer, and has the GPU."""
     model = config.model
-    if model.hub or model.context.name or model.nms.type.startswith("soft") or not allowed(config):
+    if model.hub or model.context.name or model.nms.is_soft or not allowed(config):
         return False
     return config.train.device == "cpu" or not _has_gpu()
 
