@@ -79,3 +79,6 @@ def convert(
     for change in detcli.convert_data(paths, to, out, images=images, missing_labels=missing_labels):
         say(f"note: {change}")
     say(f"Wrote {out} as {to}.")
+
+
+COMMANDS = (check, convert)

@@ -46,8 +46,8 @@ for name in COMMANDS.split():  # each is a function in the module of its name
     function = getattr(import_module(f"detcli.cli.{name}"), name)
     app.command("eval" if name == "evaluate" else None, cls=Command)(function)
 datasets = _group("Check and convert datasets.\n\nExample: detcli data check my_dataset")
-datasets.command("check", cls=Command)(data.check)
-datasets.command("convert", cls=Command)(data.convert)
+for function in data.COMMANDS:
+    datasets.command(cls=Command)(function)
 app.add_typer(datasets, name="data")
 
 
