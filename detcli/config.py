@@ -45,6 +45,15 @@ class ContextConfig(Section, frozen=True):
     name: str | None = None  # A frozen timm ViT, which makes the backbone a hybrid.
     layers: tuple[Count, ...] = (8, 10, 12)  # The blocks whose output is taken, counted from 1.
     cell: Annotated[int, Meta(ge=8, le=64)] = 16  # Pixels per token, each way.
+    optional: bool = False  # The plan may leave the ViT out, where it does not pay or does not fit.
+
+
+class RefinerConfig(Section, frozen=True):
+    rescore: bool = False  # Also predict how tight each refined box is, and scale its score by that.
+    detail: bool = False  # Also read the backbone's map of stride 4.
+    passes: Annotated[int, Meta(ge=1, le=8)] = 1  # How often a box is refined.
+    boxes: Count = 300  # The most boxes per image that are refined; raised to suit crowded data.
+    min_score: Share = 0.0  # Boxes of a lower raw score are not refined.
 
 
 class LossConfig(Section, frozen=True):
@@ -85,10 +94,16 @@ class ModelConfig(Section, frozen=True):
     assigner: Spec = field(default_factory=lambda: {"type": "task_aligned"})  # The assigner.
     one_to_one: bool = False  # Add a one-to-one copy of a dense head, which needs no NMS.
     refine: bool = False  # Refine the sides of a dense head's best boxes.
+    refiner: RefinerConfig = field(default_factory=RefinerConfig)
     vote: bool = False  # Box voting: average the overlapping boxes of a class.
     mirror: bool = False  # Flip test-time augmentation (TTA).
     loss: LossConfig = field(default_factory=LossConfig)
     nms: NmsConfig = field(default_factory=NmsConfig)
+
+    @property
+    def reads_detail(self) -> bool:
+        """Whether a refiner reads the backbone's map of stride 4."""
+        return self.refine and self.refiner.detail
 
     @property
     def parts(self) -> str:
@@ -102,6 +117,8 @@ class DataConfig(Section, frozen=True):
     # Images are resized to this longer side, in pixels.
     size: Annotated[int, Meta(ge=32, le=8192)] | Literal["auto"] = "auto"
     tile: Whole = 0  # Larger images are also seen in tiles of this many pixels; 0 is off.
+    # Train on crops of this many pixels, or as many as an object needs; 0 takes whole images.
+    crop: Annotated[int, Meta(ge=0, le=8192)] | Literal["auto"] = 0
     unlabelled: str | None = None  # A folder of images for the teacher to pseudo-label.
     # Training starts at this share of `size`, and grows to it.
     start_size: Annotated[float, Meta(ge=0.25, le=1)] = 0.6
@@ -143,6 +160,7 @@ class DataConfig(Section, frozen=True):
 class TrainConfig(Section, frozen=True):
     epochs: Count | Literal["auto"] = "auto"  # Length of the run; `auto` follows the data.
     minutes: Positive | None = None  # Bounds the whole command, in place of `epochs`.
+    budget_ms: Positive | None = None  # The model must predict within this time, on this machine.
     batch: Count | Literal["auto"] = "auto"  # Images per step and device.
     lr: Positive = 0.003  # AdamW's peak rate at 4 images a step; grows with their root.
     backbone_lr: Weight = 0.06  # A pretrained backbone's rate, as a share of `lr`.

@@ -23,6 +23,8 @@ class ImageCache:
     def __init__(self, table: Table, size: int, rule: Rule = "stretch") -> None:
         self.table, self.size, self.rule = table, size, rule
         self.kept: dict[object, np.ndarray] = {}
+        self._store: ArrayStore | None = None
+        self._on_disk: dict[int, int] = {}  # each spilt row's place in the store
 
     def fill(self, budget: float, problems: Problems) -> float:
         """Decode as many images as fit in `budget` bytes, and check that the others are whole.
@@ -48,7 +50,19 @@ class ImageCache:
         return budget - used[fits].max(initial=0)
 
     def spill(self, folder: Path, seconds: float) -> None:
-        """Whole images need no cache on disk: their own files are one."""
+        """Decode the images that memory does not hold onto the disk, as far as half of its free
+        space and the time allow. Else each crop or tile would decode its whole image."""
+        until, room = time.monotonic() + seconds, shutil.disk_usage(folder).free / 2
+        groups, self._store = self._groups(), ArrayStore(folder)
+        decoded = in_threads(self._decoded, groups, held=usable_cores())
+        for images, rows in zip(progress(decoded, desc="Caching images", total=len(groups)), groups):
+            for row, pixels in zip(rows.tolist(), images):
+                self._on_disk[row] = len(self._store)
+                self._store.append(pixels)
+            if self._store.nbytes > room or time.monotonic() > until:
+                break
+        if rest := sum(map(len, groups)) - len(self._store):
+            log.warning(f"note: no time or disk to cache {rest:,} images, so they are slow.")
 
     def in_memory(self, row: int) -> np.ndarray | None:
         """Pixels (H, W, 3) uint8 RGB, if they are kept. Callers must not change them."""
@@ -56,8 +70,18 @@ class ImageCache:
 
     def __getitem__(self, row: int) -> np.ndarray:
         """Pixels, from memory or else from disk."""
+        if self._store is not None and row in self._on_disk:
+            return self._store[self._on_disk[row]]
         pixels = self.in_memory(row)
-        return read_image(self._file(row), self.size, self.rule)[0] if pixels is None else pixels
+        return self._decoded(np.array([row]))[0] if pixels is None else pixels
+
+    def _groups(self) -> list[np.ndarray]:
+        """The rows that are not in memory, by file."""
+        return [np.array([row]) for row in range(len(self.table)) if self.in_memory(row) is None]
+
+    def _decoded(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The pixels of rows that share a file."""
+        return [read_image(self._file(rows[0]), self.size, self.rule)[0]]
 
     def _file(self, row: int) -> str:
         return os.fsdecode(self.table.paths[row])
@@ -69,29 +93,12 @@ class TileCache(ImageCache):
     def __init__(self, table: Table, size: int, tile: int, rule: Rule = "stretch") -> None:
         table, self.windows = tiled(table, tile)
         super().__init__(table, size, rule)
-        self.store: ArrayStore | None = None
 
-    def spill(self, folder: Path, seconds: float) -> None:
-        """Cut each image once, onto the disk: else each tile would decode its whole image."""
-        until, room = time.monotonic() + seconds, shutil.disk_usage(folder).free / 2
-        files, self.store = self.table.files, ArrayStore(folder)
-        images = np.split(np.arange(len(files)), np.flatnonzero(files[1:] != files[:-1]) + 1)
-        cut = in_threads(self._crops, images, held=usable_cores())
-        for crops in progress(cut, desc="Cutting tiles", total=len(images)):
-            for crop in crops:
-                self.store.append(crop)
-            if self.store.nbytes > room or time.monotonic() > until:
-                break
-        if rest := len(files) - len(self.store):
-            log.warning(f"note: no time or disk to cut {rest:,} tiles ahead, so they are slow.")
+    def _groups(self) -> list[np.ndarray]:
+        files = self.table.files
+        return np.split(np.arange(len(files)), np.flatnonzero(files[1:] != files[:-1]) + 1)
 
-    def __getitem__(self, row: int) -> np.ndarray:
-        if self.store is not None and row < len(self.store):
-            return self.store[row]
-        return self._crops(np.array([row]))[0]
-
-    def _crops(self, rows: np.ndarray) -> list[np.ndarray]:
-        """The windows of one file."""
+    def _decoded(self, rows: np.ndarray) -> list[np.ndarray]:
         pixels = read_image(self._file(rows[0]), rule=self.rule)[0]
         return [
             resize(pixels[y1:y2, x1:x2], fitted_size((x2 - x1, y2 - y1), self.size))

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from detcli.data.augment import Context, Sample, build_augmentations, placed, scaled
 from detcli.data.cache import ImageCache
+from detcli.data.crops import Crops, Windows, cropped
 from detcli.data.table import Table
 from detcli.engine.feature_cache import FeatureCache
 from detcli.engine.group import Group
@@ -34,6 +35,7 @@ class Order(NamedTuple):
     size: tuple[int, int]  # the width and height of its letterbox
     progress: float
     scale: float  # of the training size
+    centres: dict[int, np.ndarray]  # of each row's crop, in pixels at the training size
 
 
 class Batches(Dataset[Batch]):
@@ -53,35 +55,46 @@ class Batches(Dataset[Batch]):
         self.seed, self.start_size = card.config.train.seed, config.start_size
         self.augmentations, self.caches = build_augmentations(config.augment), (tokens, teacher)
         self.shapes = np.ceil(table.sizes * images.size / table.sizes.max(1, keepdims=True) - 0.5)
+        self.crops = Crops(table, images.size, int(config.crop)) if config.crop else None
         self.weights = repeat_factors(table, config.balance)
+        self.ready = np.arange(len(table))  # the rows that may be drawn
         self.per_step = size * group.size
         self.steps = -(-len(table) // self.per_step)  # per epoch
         # Worked out here, so that loader processes share these arrays and do not each make them.
         _ = table.clipped, table.paths, table.ignored, table.starts
 
-    def epoch_rows(self, epoch: int) -> np.ndarray:
-        """(steps, images per step): an epoch's rows, each as often as its weight asks."""
-        rng, count = np.random.default_rng((self.seed, epoch)), len(self.shapes)
+    def epoch_draws(self, epoch: int) -> list[tuple[np.ndarray, Windows]]:
+        """Each step's rows and the windows on them. A row comes as often as its weight asks."""
+        rng = np.random.default_rng((self.seed, epoch))
         # Even steps along the summed weights: with equal weights, no image is left out.
-        shuffled, draws = rng.permutation(count), self.steps * self.per_step
+        shuffled, draws = rng.permutation(self.ready), self.steps * self.per_step
         ends = np.cumsum(self.weights[shuffled])
         rows = shuffled[np.searchsorted(ends, (np.arange(draws) + rng.random()) * ends[-1] / draws)]
         # The jitter mixes neighbouring shapes, so that the same images do not always meet.
         aspect = np.log(self.shapes[rows].clip(1)) @ [1, -1] + rng.uniform(0, 0.1, len(rows))
-        return rng.permutation(rows[np.argsort(aspect)].reshape(self.steps, -1))
+        centres, sides = self._windows(rows, rng)
+        steps = rng.permutation(np.lexsort((aspect, sides)).reshape(self.steps, -1))
+        return [(rows[step], Windows(centres[step], sides[step])) for step in steps]
+
+    def _windows(self, rows: np.ndarray, rng: np.random.Generator) -> Windows:
+        if self.crops is None:
+            return Windows(self.shapes[rows] / 2, np.full(len(rows), self.images.size))
+        return self.crops.draw(rows, rng)
 
     def orders(self, step: int, progress: Callable[[int], float]) -> Iterator[Order]:
         """This rank's share of each step from `step` onwards, without end."""
         epoch, position = divmod(step, self.steps)
         while True:
-            for index, rows in enumerate(self.epoch_rows(epoch)[position:], start=position):
+            draws = self.epoch_draws(epoch)[position:]
+            for index, (rows, windows) in enumerate(draws, start=position):
                 done = progress(epoch * self.steps + index)
                 scale = size_factor(self.start_size, done)
                 # Batch norm needs more than one cell on the coarsest map.
-                sides = (self.shapes[rows].max(0) * scale).clip(64).round().astype(int).tolist()
-                own = rows[self.group.rank :: self.group.size].tolist()
+                shape = np.minimum(self.shapes[rows].max(0), windows.sides.max())
+                sides = (shape * scale).clip(64).round().astype(int).tolist()
                 size = self.preprocessing.letterbox_size(*sides)
-                yield Order(epoch, own, size, done, scale)
+                own = rows[self.group.rank :: self.group.size].tolist()
+                yield Order(epoch, own, size, done, scale, dict(zip(rows, windows.centres)))
             epoch, position = epoch + 1, 0
 
     def load(self, orders: Iterator[Order], workers: int, pin: bool) -> Iterator[Batch]:
@@ -109,8 +122,9 @@ class Batches(Dataset[Batch]):
         if sys.platform != "linux" or not os.path.isdir(SHARED_MEMORY):
             return False
         side = self.images.size
-        rows = [0] * (self.per_step // self.group.size)
-        largest = self[Order(0, rows, self.preprocessing.letterbox_size(side, side), 1.0, 1.0)]
+        rows = [int(self.ready[0])] * (self.per_step // self.group.size)
+        size = self.preprocessing.letterbox_size(side, side)
+        largest = self[Order(0, rows, size, 1.0, 1.0, {rows[0]: np.zeros(2)})]
         tensors = (largest.images, largest.tokens, largest.teacher)
         each = sum(tensor.nbytes for tensor in tensors if tensor is not None)
         on_the_way = 2 * (workers + 1) * self.group.local_size
@@ -127,17 +141,21 @@ class Batches(Dataset[Batch]):
         rng = np.random.default_rng((self.seed, order.epoch, row, 1))
 
         def other() -> Sample:
-            return self.sample(int(rng.integers(len(self.shapes))), order.scale)
+            row = int(self.ready[rng.integers(len(self.ready))])
+            return self._sample(row, self._windows(np.array([row]), rng).centres[0], order)
 
-        sample = self.sample(row, order.scale)
+        sample = self._sample(row, order.centres[row], order)
         context = Context(rng, order.size, order.progress, other, order.epoch)
         for augment in self.augmentations:
             sample = augment(sample, context)
         return placed(sample, order.size)
 
-    def sample(self, row: int, share: float) -> Sample:
-        """One image at a `share` of the training size, with the boxes that lie in it."""
-        return scaled(Sample.of(self.images.table, row, self.images[row]), share, share)
+    def _sample(self, row: int, centre: np.ndarray, order: Order) -> Sample:
+        """One image, or its crop, at the order's share of the training size."""
+        sample = Sample.of(self.images.table, row, self.images[row])
+        if self.crops is not None:
+            sample = cropped(sample, centre, np.divide(order.size, order.scale))
+        return scaled(sample, order.scale, order.scale)
 
 
 def repeat_factors(table: Table, most: float) -> np.ndarray:

@@ -7,6 +7,9 @@ from detcli.engine.run_folder import State
 from detcli.engine.schedule import timed_progress, work_until
 
 VALIDATION_SHARE = 0.025  # of a timed run, not counting its last validation
+FIRST_LOOK = 0.23  # of a timed run, by when it has shown an AP
+LOOK_SHARE = 0.06  # of a timed run, that this may take
+LOOK_PROGRESS = 0.03  # before it, there is nothing to see
 FINISH_SECONDS, FINISH_PER_IMAGE = 2.5, 0.004  # scoring, the report and leaving Python
 
 
@@ -28,7 +31,7 @@ class Clock:
         self.minutes, self.steps = config.train.minutes, steps  # steps per epoch
         self.finish = FINISH_SECONDS + FINISH_PER_IMAGE * val_images + spare
         self.validation, self.validating = validation, 0.0  # all of them, since `began`
-        self.first_progress = state.progress
+        self.first_progress, self.looked = state.progress, state.step > 0
         self.began = self.ticked = time.monotonic()
 
     def progress_at(self, step: int) -> float:
@@ -49,6 +52,22 @@ class Clock:
         """Count the time of a validation."""
         self.validation = self._tick()
         self.validating += self.validation
+        self.looked = True
+
+    def after_pause(self) -> None:
+        """Count time that was neither training nor a whole validation."""
+        paused = self._tick()
+        self.state.loop_seconds -= paused
+        self.looked = True
+
+    def first_look(self) -> float:
+        """If a timed run's first AP is due, the share of `val` that there is time for; else 0."""
+        if self.minutes is None or self.looked or self.state.progress < LOOK_PROGRESS:
+            return 0
+        seconds = min(self.validation, LOOK_SHARE * 60 * self.minutes)
+        if self.state.seconds + seconds < FIRST_LOOK * 60 * self.minutes:
+            return 0
+        return seconds / self.validation
 
     def may_validate(self) -> bool:
         """Always at the end, and after each epoch; but a timed run only spares a share for it."""

@@ -29,8 +29,9 @@ class FeatureCache:
 
     def __init__(self, folder: Path, stride: int, dropout: float = 0.0) -> None:
         self.maps, self.stride, self.dropout = ArrayStore(folder), stride, dropout
+        self.places: dict[int, int] = {}  # in `maps`, by the image's row
         self._shares: list[np.ndarray] = []  # of each map's width and height that is not padding
-        self._rows: dict[bytes, int] = {}  # by the digest of the letterboxed image
+        self._digests: dict[bytes, int] = {}  # places, by the digest of the letterboxed image
 
     def fill(
         self,
@@ -40,8 +41,10 @@ class FeatureCache:
         mapper: Callable[..., Iterator[Any]] = map,
         gigabytes: float = math.inf,
         seconds: float = math.inf,
+        share: float = 1.0,
     ) -> Self:
-        """Run `network`, from (1, H, W, 3) to (1, h, w, C), on the images within the limits."""
+        """Run `network`, from (1, H, W, 3) to (1, h, w, C), on the images that it has not seen:
+        on an evenly spaced `share` of them, and within the limits."""
 
         def compute(row: int) -> tuple[np.ndarray, np.ndarray, bytes]:
             pixels = preprocessing.resized(images[row])
@@ -49,11 +52,12 @@ class FeatureCache:
             features = network(torch.from_numpy(batch))[0].half().cpu().numpy()
             return features, np.divide(pixels.shape[1::-1], batch.shape[2:0:-1]), _digest(batch[0])
 
-        rows, until = range(len(images.table)), time.monotonic() + seconds
+        rows = [row for row in spaced(len(images.table), share) if row not in self.places]
+        until = time.monotonic() + seconds
         computed = progress(mapper(compute, rows), desc="Computing features", total=len(rows))
-        for features, share, digest in computed:
-            self._rows[digest] = len(self.maps)
-            self._shares.append(share)
+        for (features, filled, digest), row in zip(computed, rows):
+            self.places[row] = self._digests[digest] = len(self.maps)
+            self._shares.append(filled)
             self.maps.append(features)
             if self.maps.nbytes > gigabytes * 1e9 or time.monotonic() > until:
                 break
@@ -61,7 +65,7 @@ class FeatureCache:
 
     def lookup(self, images: Tensor) -> Tensor:
         """The maps (B, h, w, C) of letterboxed images (B, H, W, 3) that it was filled with."""
-        maps = [self.maps[self._rows[_digest(image)]] for image in images.numpy()]
+        maps = [self.maps[self._digests[_digest(image)]] for image in images.numpy()]
         return torch.from_numpy(np.stack(maps)).float()
 
     def warped(self, samples: Sequence[Sample], epoch: int, rng: np.random.Generator) -> Tensor:
@@ -69,8 +73,9 @@ class FeatureCache:
         rows, columns = (side // self.stride for side in samples[0].pixels.shape[:2])
         batch = torch.zeros(len(samples), rows, columns, self.maps[0].shape[2])
         for total, sample in zip(batch, samples):
-            for piece in (piece for piece in sample.pieces if piece.row < len(self.maps)):
-                own, share = torch.from_numpy(self.maps[piece.row]), self._shares[piece.row]
+            for piece in (piece for piece in sample.pieces if piece.row in self.places):
+                place = self.places[piece.row]
+                own, share = torch.from_numpy(self.maps[place]), self._shares[place]
                 across = self._weights(piece, 0, columns, own.shape[1], share[0])
                 down = self._weights(piece, 1, rows, own.shape[0], share[1])
                 strips = (down @ own.flatten(1).float()).unflatten(1, own.shape[1:])
@@ -88,6 +93,11 @@ class FeatureCache:
         place = ((centres - first) / (last - first) * share * known - 0.5).clip(0, known - 1)
         weights = (1 - np.abs(place[:, None] - np.arange(known))).clip(0)
         return torch.from_numpy(weights * ((centres >= low) & (centres < high))[:, None]).float()
+
+
+def spaced(count: int, share: float) -> list[int]:
+    """A `share` of so many rows, and at least one. Files often lie sorted by class or scene."""
+    return np.linspace(0, count - 1, max(round(share * count), 1)).round().astype(int).tolist()
 
 
 def _digest(image: np.ndarray) -> bytes:

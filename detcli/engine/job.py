@@ -20,6 +20,7 @@ from detcli.engine.plan import Plan, make_plan
 from detcli.engine.request import Request
 from detcli.engine.run_folder import RunFolder, new_folder
 from detcli.engine.start import start_model, start_state
+from detcli.engine.tokens import Tokens
 from detcli.engine.trainer import Callback, Trainer
 from detcli.engine.validation import Validator
 from detcli.errors import UserError
@@ -68,22 +69,28 @@ def run_job(
         if request.resumed:
             learner.restore(read_tensors(folder.last), read_tensors(folder.last, TRAINING))
         _announce(plan, data, detector, group, folder)
-        data.train.spill(folder.path, plan.cache_seconds)
-        tokens, val_tokens = _cache_tokens(plan, learner.ema, card, data, folder)
+        if config.data.tile or config.data.crop:
+            data.train.spill(folder.path, plan.cache_seconds)
+        tokens = None
+        if plan.cache_tokens:
+            tokens = Tokens(learner.ema, card, data, folder.path, plan.first_tokens)
         maps = teacher.features(data.train, folder.path, plan.cache_seconds) if teacher else None
         del teacher  # its memory is the student's now
-        batches = Batches(data.train, card, int(config.train.batch), group, tokens, maps)
+        batches = Batches(data.train, card, int(config.train.batch), group, tokens and tokens.train, maps)
+        if tokens:
+            tokens.offer(batches)
         write = partial(write_start, folder, card, data, batches)
         group.from_leader(partial(folder.when_ours, write))
         if config.train.tensorboard and group.leads:
             callbacks = [*callbacks, tensorboard_callback(folder)]
 
-        validator, cost = Validator(learner.ema, card, data.val, val_tokens, group), 0.0
+        validator, cost = Validator(learner.ema, card, data.val, tokens and tokens.val, group), 0.0
         if config.train.minutes is not None:
             compile_kernels()  # on a new install, a timed run must not meet this at its very end
             cost = validator.estimate_seconds()
         clock = Clock(config, state, batches.steps, started, len(data.val.table), cost, spare)
         trainer = Trainer(plan, learner, batches, validator, card, folder, clock, group, callbacks)
+        trainer.tokens = tokens if plan.first_tokens < 1 else None
         results = trainer.fit()
         return group.from_leader(lambda: write_end(trainer, results))
 
@@ -106,20 +113,6 @@ def _take_folder(request: Request, group: Group, stack: ExitStack) -> RunFolder:
             folder.overwrite()
         folder.when_ours(request.claim.make)  # before then, a restart would resume the old run
     return folder
-
-
-def _cache_tokens(
-    plan: Plan, detector: Detector, card: Card, data: TrainingData, folder: RunFolder
-) -> tuple[FeatureCache | None, FeatureCache | None]:
-    """The frozen ViT's tokens of the training and of the validation images."""
-    if not plan.cache_tokens:
-        return None, None
-    train = FeatureCache(folder.path, STRIDE, plan.config.data.token_dropout)
-    train.fill(detector.vit_tokens, card.preprocessing, data.train, one_per_core)
-    if card.preprocessing.tile:  # the plan does not count the tiles of val
-        return train, None
-    val = FeatureCache(folder.path, STRIDE)
-    return train, val.fill(detector.vit_tokens, card.preprocessing, data.val, one_per_core)
 
 
 def _announce(

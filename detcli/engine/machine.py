@@ -1,6 +1,7 @@
 """What a plan needs to know of the machine."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -24,6 +25,7 @@ class Machine:
     local_processes: int = 1
     token_bytes: int = 0
     token_seconds: float = 0.0
+    latency: Callable[[Config], float] | None = None  # the milliseconds that a planned model takes
 
 
 def measure_machine(config: Config, device: torch.device, group: Group) -> Machine:

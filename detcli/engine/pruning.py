@@ -21,6 +21,7 @@ from detcli.models.assembled import Assembled
 from detcli.models.batch import Batch
 from detcli.models.detector import Detector
 from detcli.models.folding import unfolded
+from detcli.models.refiner import DETAIL
 from detcli.models.summary import count_flops
 from detcli.runtimes.device import place
 
@@ -72,7 +73,8 @@ class _Traced(nn.Module):
     def __init__(self, detector: Assembled) -> None:
         super().__init__()
         self.detector = detector
-        self.ends = nn.ModuleList(nn.Conv2d(width, 2, 1) for width in detector.neck.channels)
+        widths = [*detector.neck.channels, DETAIL]  # of the features, if they have the detail
+        self.ends = nn.ModuleList(nn.Conv2d(width, 2, 1) for width in widths)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         return [end(level) for end, level in zip(self.ends, self.detector.features(images))]

@@ -1,20 +1,23 @@
 """The training loop: step, and at the end of each epoch validate, record and save."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import msgspec
+import numpy as np
 import torch
 
 from detcli.console import command_line, duration, log, progress
 from detcli.engine.batches import Batches
 from detcli.engine.clock import Clock
+from detcli.engine.feature_cache import spaced
 from detcli.engine.group import Group
 from detcli.engine.learner import Learner
 from detcli.engine.plan import Plan
 from detcli.engine.run_folder import Record, RunFolder
 from detcli.engine.schedule import peak_rate, rate_factor
+from detcli.engine.tokens import Tokens
 from detcli.engine.validation import Validator
 from detcli.errors import RunError
 from detcli.inference.card import Card
@@ -43,6 +46,7 @@ class Trainer:
     clock: Clock
     group: Group
     callbacks: Sequence[Callback] = ()
+    tokens: Tokens | None = None  # if some are still to be cached
 
     def __post_init__(self) -> None:
         self.config, self.state = self.plan.config.train, self.clock.state
@@ -54,22 +58,28 @@ class Trainer:
 
         Ctrl-C or SIGTERM saves, and raises `RunError` with the command that resumes.
         """
-        state = self.state
-        orders = self.batches.orders(state.step, self.clock.progress_at)
-        batches = self.batches.load(orders, self.plan.workers, pin=self.device.type == "cuda")
+        state, batches = self.state, self._load()
         bar = progress(total=1.0, bar_format="{percentage:3.0f}%|{bar}| {desc}")
         with deferred_signals() as interrupted, bar:
             while state.progress < 1:
                 self._step(next(batches))
                 overdue = time.monotonic() - self.saved > 60 * self.config.save_minutes
                 wishes = self.clock.after_step(), interrupted.is_set(), overdue
-                state.progress, stop, save = self.group.highest(*wishes)
-                if state.step % self.batches.steps == 0 or state.progress >= 1:
-                    self._end_epoch()
+                state.progress, stop, save, look = self.group.highest(
+                    *wishes, self.clock.first_look()
+                )
+                if 0 < look < 1:
+                    self._score_sample(look)
+                if state.step % self.batches.steps == 0 or state.progress >= 1 or look == 1:
+                    self._end_epoch(validate=look == 1)
                 elif stop or save:
                     self._save_last()
                 if stop and state.progress < 1:
                     raise RunError(self._way_on() if self.group.leads else "")
+                if self.tokens and self.clock.looked and state.progress < 1:
+                    self.tokens.finish(self.batches)
+                    self.tokens, batches = None, self._load()
+                    self.clock.after_pause()
                 bar.set_description_str(self._status(), refresh=False)
                 bar.update(state.progress - bar.n)
         if state.best_ap is None:  # it was stopped before its first validation
@@ -79,6 +89,10 @@ class Trainer:
             self.learner.ema.load_state_dict(read_tensors(self.folder.best))
             self.best_results = self.validator()
         return self.best_results
+
+    def _load(self) -> Iterator[Batch]:
+        orders = self.batches.orders(self.state.step, self.clock.progress_at)
+        return self.batches.load(orders, self.plan.workers, pin=self.device.type == "cuda")
 
     def _step(self, batch: Batch) -> None:
         state = self.state
@@ -101,10 +115,10 @@ class Trainer:
                 f"{self.config.lr:g}), or set train.precision=fp32."
             )
 
-    def _end_epoch(self) -> None:
+    def _end_epoch(self, validate: bool) -> None:
         state, rate = self.state, rate_factor(self.state.step, self.state.progress)
         record: Record = {"epoch": state.step / self.batches.steps, "ap": None, "ap50": None}
-        if self.group.highest(self.clock.may_validate())[0]:
+        if self.group.highest(validate or self.clock.may_validate())[0]:
             record |= self._validate_and_keep_best()
         losses = {f"loss_{name}": total / state.loss_steps for name, total in state.losses.items()}
         record["loss"] = sum(losses.values()) if losses else None
@@ -124,6 +138,17 @@ class Trainer:
         if self.group.highest(enough or any(asked))[0]:
             state.progress = 1.0
         self._save_last()
+
+    def _score_sample(self, share: float) -> None:
+        """Show the AP on a share of the validation images. It chooses no weights."""
+        table = self.validator.images.table
+        rows = np.array(spaced(len(table), share))
+        results = self.validator.predictor.results(self.validator.images, rows.tolist())
+        results = replace(results, image=np.searchsorted(rows, results.image))
+        score = Metric().score(table.select_images(np.isin(np.arange(len(table)), rows)), results)
+        sample = f"on {len(rows):,} of the {len(table):,} val images"
+        log.info(f"{self._status()}  AP {score.ap or 0:.3f}  AP50 {score.ap50 or 0:.3f}  {sample}")
+        self.clock.after_pause()
 
     def _validate_and_keep_best(self) -> Record:
         """Score and calibrate the EMA weights, and save them if they are the best so far."""

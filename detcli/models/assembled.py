@@ -10,7 +10,9 @@ from detcli.models.backbones import Backbone
 from detcli.models.batch import Batch
 from detcli.models.detector import Detector
 from detcli.models.devices import autocast
+from detcli.models.layers import conv
 from detcli.models.losses.distillation import distillation_loss
+from detcli.models.refiner import DETAIL
 
 
 class Assembled(Detector):
@@ -19,12 +21,18 @@ class Assembled(Detector):
     def __init__(self, config: ModelConfig, backbone: Backbone, neck: Any, head: nn.Module) -> None:
         super().__init__(config.nms)
         self.backbone, self.neck, self.head = backbone, neck, head
+        self.detail = conv(backbone.channels[0], DETAIL, 1) if config.reads_detail else None
+        # The detail may be finer than any map that the neck takes.
+        self.first_for_neck = sum(stride < neck.strides[0] for stride in backbone.strides)
         self.origin, self.prunable = backbone.origin, backbone.prunable
 
     def features(self, images: Tensor, tokens: Tensor | None = None) -> list[Tensor]:
-        """The neck's levels (B, C, h, w), in the network's precision."""
+        """The neck's levels (B, C, h, w), in the network's precision; and last, if a refiner
+        reads it, the detail of stride 4."""
         with autocast(images.device, self.precision):
-            return self.neck(self.backbone(images, tokens))
+            maps = self.backbone(images, tokens)
+            levels = self.neck(maps[self.first_for_neck :])
+            return levels if self.detail is None else [*levels, self.detail(maps[0])]
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         maps = self.features(batch.images, batch.tokens)

@@ -16,6 +16,7 @@ from detcli.models.detector import Candidates
 from detcli.models.devices import autocast
 from detcli.models.heads.base import DenseHead, DenseOutput
 from detcli.models.losses.dense import DenseLoss
+from detcli.models.losses.refinement import proposals, refinement_losses
 from detcli.models.refiner import Refiner
 from detcli.registry import ASSIGNERS
 
@@ -42,14 +43,18 @@ class DenseDetector(Assembled):
         if config.one_to_one and head.trained_by:
             raise UserError(f"model.one_to_one: this head can only be trained by {name}.")
         self.criterion = DenseLoss(assigner, config.loss, head.extra)
-        self.refiner = Refiner(neck.channels[0], neck.strides[0]) if config.refine else None
+        self.refiner: Refiner | None = None
+        if config.refine:
+            self.refiner = Refiner(neck.channels[0], neck.strides[0], config.refiner)
         self.one_to_one_head = copy.deepcopy(head) if config.one_to_one else None
         self.one_to_one_criterion = DenseLoss(TaskAligned(top_k=1), config.loss, head.extra)
 
     def head_losses(self, maps: list[Tensor], batch: Batch) -> dict[str, Tensor]:
-        losses = self.criterion(self._output(self.head, maps), batch)
+        output = self._output(self.head, maps)
+        losses = self.criterion(output, batch)
         if self.refiner is not None:
-            losses["refine"] = self.refiner.loss(maps[0], batch.objects)
+            proposed = proposals(output, self.head.scores(output).detach())
+            losses |= refinement_losses(self.refiner, maps, batch, proposed)
         if self.one_to_one_head is not None:
             output = self._output(self.one_to_one_head, [level.detach() for level in maps])
             own = self.one_to_one_criterion(output, batch)
@@ -62,7 +67,7 @@ class DenseDetector(Assembled):
         scores = head.scores(output)
         boxes = output.coder.decode(output.coder.offsets(output.raw_boxes), output.priors.places)
         if self.refiner is not None:
-            boxes = self.refiner.refine_best(maps[0], boxes, scores)
+            return self.refiner.refine_best(maps, boxes, scores, output.priors)
         return boxes, scores
 
     def candidates(self, images: Tensor, min_score: float) -> list[Candidates]:
@@ -78,4 +83,4 @@ class DenseDetector(Assembled):
 
     def _output(self, head: DenseHead, maps: list[Tensor]) -> DenseOutput:
         with autocast(maps[0].device, self.precision):
-            return head(maps)
+            return head(maps[: len(head.strides)])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 Shapes = tuple[tuple[tuple[float, float], ...], ...]  # per level, each anchor's width and height
 
@@ -50,6 +51,16 @@ class Priors:
         x, y = x.minimum(columns - 1) + steps, y.minimum(rows - 1) + steps[:, None]
         valid = (x >= 0) & (x < columns) & (y >= 0) & (y < rows)
         return ((first + y * columns + x) * valid).flatten(1), valid.flatten(1)
+
+    def peaks(self, values: Tensor) -> Tensor:
+        """(B, P) whether each of the `values` (B, P) is the highest in its 3 x 3 cells."""
+        anchors, first, found = len(self.grids) // len(self.sizes), 0, []
+        for rows, columns in self.sizes:
+            last = first + anchors * rows * columns
+            level = values[:, first:last].reshape(-1, anchors, rows, columns)
+            found.append((F.max_pool2d(level, 3, 1, 1) == level).flatten(1))
+            first = last
+        return torch.cat(found, 1)
 
 
 def make_priors(maps: Sequence[Tensor], strides: Sequence[int], shapes: Shapes) -> Priors:

@@ -1,0 +1,74 @@
+"""`--budget-ms`: the most accurate model that predicts in time.
+
+A ladder of ever faster models gives up first what costs the least AP. Bisection then finds the
+highest rung that fits, by timing untrained models on this machine.
+"""
+
+import bisect
+import math
+from collections.abc import Iterator
+from functools import cache
+from itertools import accumulate
+
+import numpy as np
+
+from detcli.config import Config
+from detcli.engine.plan import vit
+from detcli.engine.plan.facts import Choice, Facts, applied
+from detcli.errors import UserError
+
+MARGIN = 0.92  # of the budget that is planned for: a trained model has boxes to sort and return
+FEWEST_CELLS = 12  # along the longer side: a ViT with fewer tokens is no better than none
+SMALLEST = 128
+REFINED = (16, 64)  # the range of the boxes that a model in a hurry refines
+
+
+def budget(config: Config, facts: Facts) -> Iterator[Choice]:
+    """Refuses a budget that not even the lowest rung meets."""
+    limit, latency = config.train.budget_ms, facts.machine.latency
+    if limit is None or latency is None:
+        return
+    rungs = list(accumulate(_savings(config, facts, f"to predict within {limit:g} ms"), initial=[]))
+
+    @cache
+    def milliseconds(rung: int) -> float:
+        return latency(applied(config, rungs[rung]))
+
+    rung = bisect.bisect(range(len(rungs)), False, key=lambda n: milliseconds(n) <= MARGIN * limit)
+    if rung == len(rungs):
+        least = math.ceil(milliseconds(rung - 1) / MARGIN)
+        raise UserError(
+            f"--budget-ms {limit:g} cannot be met: the least that this config can do on this "
+            f"machine is {least} ms."
+        )
+    yield from rungs[rung]
+    yield Choice("train.budget_ms", limit, f"untrained, the model takes {milliseconds(rung):.1f} ms")
+
+
+def _savings(config: Config, facts: Facts, reason: str) -> Iterator[list[Choice]]:
+    """Each makes the model faster than those before it left it."""
+    model, size = config.model, int(config.data.size)
+    if model.mirror:
+        yield [Choice("model.mirror", False, reason)]
+    if model.refine:
+        yield list(_lean_refiner(config, facts, reason))
+    if model.context.name is not None:
+        for cell in range(model.context.cell + 2, min(size // FEWEST_CELLS, 64) + 1, 2):
+            yield [Choice("model.context.cell", cell, reason)]
+        if facts.free:
+            yield list(vit.without(config, reason))
+    if facts.free and model.neck.get("channels", 0) > 64 and "blocks" in model.neck:
+        yield [Choice("model.neck.channels", 64, reason), Choice("model.neck.blocks", 1, reason)]
+    if facts.asked.data.size == "auto" and not config.data.tile:
+        for smaller in range((size - 1) // 32 * 32, SMALLEST - 1, -32):
+            yield [Choice("data.size", smaller, reason)]
+
+
+def _lean_refiner(config: Config, facts: Facts, reason: str) -> Iterator[Choice]:
+    """Its time grows with the objects, so on crowded images pixels are the better buy."""
+    boxes = round(2 * np.quantile(np.diff(facts.train.starts), 0.95))
+    if boxes > REFINED[1] and facts.free:
+        yield Choice("model.refine", False, reason)
+        return
+    yield Choice("model.refiner.passes", 1, reason)
+    yield Choice("model.refiner.boxes", max(boxes, REFINED[0]), reason)

@@ -1,0 +1,131 @@
+"""`detcli train` with no config on the suite, beside the published AP of COCO-pretrained YOLO.
+
+Each part adds its figures to OUT, so the parts can be run one at a time; `table` prints them.
+Both sides get the cores that this script may use: choose them with `taskset`.
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+from pathlib import Path
+
+from measure import CORES, DETCLI, PEER_ENVIRONMENT, measure
+
+# The peer's AP on val, by its own scorer, and the epochs that it took.
+PUBLISHED = {
+    "pothole": (0.506, 50),
+    "pcb": (0.448, 50),
+    "woodlogs": (0.741, 51),
+    "charts": (0.740, 60),
+    "aquarium": (0.466, 50),
+    "bccd": (0.636, 29),
+}
+# Its default recipe, with images in memory and the batch size at which it is fastest on a CPU.
+PEER_EPOCH = """
+import os, time, torch
+from ultralytics import YOLO
+model, marks = YOLO("yolov8n.yaml"), []
+model.add_callback("on_train_start", lambda trainer: torch.set_num_threads({cores}))
+for event in ("on_train_epoch_start", "on_train_epoch_end"):
+    model.add_callback(event, lambda trainer: marks.append(time.perf_counter()))
+def end(trainer):
+    seen = len(trainer.train_loader.dataset) / len(os.listdir("data/images/train"))
+    print("\\n", (marks[1] - marks[0]) / seen + time.perf_counter() - marks[1], flush=True)
+    os._exit(0)
+model.add_callback("on_model_save", end)
+model.train(data="data/data.yaml", imgsz=640, epochs=50, batch=4, cache="ram", plots=False,
+            device="cpu", fraction={share}, project="peer")
+"""
+# From an array to boxes. Untrained, it has no boxes to return.
+PEER_LATENCY = """
+import glob, statistics, time, cv2, torch
+from ultralytics import YOLO
+images = [cv2.imread(file) for file in sorted(glob.glob("data/images/val/*"))[:20]]
+YOLO("yolo26n.yaml").save("peer.pt")
+best = float("inf")
+for runtime in ("onnx", "openvino"):
+    model = YOLO(YOLO("peer.pt").export(format=runtime, imgsz=640, dynamic=True, simplify=False))
+    times = []
+    for image in images * 3:
+        begun = time.perf_counter()
+        model.predict(image, imgsz=640, verbose=False)
+        times.append(time.perf_counter() - begun)
+    best = min(best, statistics.median(times[len(images):]))
+print("\\n", 1000 * best)
+"""
+
+
+def peer(options: argparse.Namespace) -> None:
+    """Time an epoch of YOLOv8n, and a prediction of YOLO26n, both at 640 px."""
+    for name in options.sets:
+        with tempfile.TemporaryDirectory() as folder:  # the peer writes into its dataset
+            convert = ("data", "convert", options.data / name, "--to", "yolo", "--out", "data")
+            measure(*DETCLI, *convert, cwd=folder)
+            epoch = PEER_EPOCH.format(cores=CORES, share=options.share)
+            figures = {
+                key: float(measure(options.python, "-c", code, cwd=folder, env=PEER_ENVIRONMENT).last)
+                for key, code in (("epoch_seconds", epoch), ("latency_ms", PEER_LATENCY))
+            }
+        (options.out / f"{name}.json").write_text(json.dumps(figures))
+        print(name, figures, flush=True)
+
+
+def run(options: argparse.Namespace) -> None:
+    """Train for some peer epochs; with --budget, within half of the peer's latency."""
+    for name in options.sets:
+        theirs = json.loads((options.out / f"{name}.json").read_text())
+        title = f"{options.epochs:g} peer epochs"
+        asked = ["--minutes", options.epochs * theirs["epoch_seconds"] / 60, "--seed", options.seed]
+        if options.budget:
+            title, asked = f"{title}, budget", [*asked, "--budget-ms", theirs["latency_ms"] / 2]
+        folder = options.out / title / f"{name}-{options.seed}"
+        asked += ["--data", options.data / name, "--out", folder, "--overwrite"]
+        measure(*DETCLI, "train", *asked, env={"OMP_NUM_THREADS": str(CORES)})
+        print(name, (folder / "metrics.json").read_text(), flush=True)
+
+
+def table(options: argparse.Namespace) -> None:
+    """Print a table for each kind of run, with the medians over its seeds."""
+    for kind in sorted(path for path in options.out.iterdir() if path.is_dir()):
+        print(f"\n{kind.name}\n")
+        print("| Data | AP | Training | Latency | Peer's AP | Training | Latency | Share of its AP |")
+        print("|---" * 8 + "|")
+        shares = []
+        for name, (ap, epochs) in PUBLISHED.items():
+            runs = [json.loads(file.read_text()) for file in kind.glob(f"{name}-*/metrics.json")]
+            if not runs:
+                continue
+            theirs = json.loads((options.out / f"{name}.json").read_text())
+            keys = ("ap", "seconds", "latency_ms")
+            ours = [statistics.median(metrics[key] for metrics in runs) for key in keys]
+            sides = (ours, (ap, epochs * theirs["epoch_seconds"], theirs["latency_ms"]))
+            cells = [f"{a:.3f} | {s / 60:.0f} min | {ms:.0f} ms" for a, s, ms in sides]
+            shares.append(ours[0] / ap)
+            print(f"| {name} | {' | '.join(cells)} | {shares[-1]:.2f} |")
+        if shares:
+            print(f"\nMean share {statistics.mean(shares):.3f}, least {min(shares):.3f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=lambda text: Path(text).absolute(), help="holds the sets")
+    parser.add_argument("out", type=lambda text: Path(text).absolute())
+    choices, parts = parser.add_subparsers(required=True), {}
+    for part in (peer, run, table):
+        parts[part] = choices.add_parser(part.__name__, help=part.__doc__)
+        parts[part].set_defaults(part=part)
+    parts[peer].add_argument("python", help="a Python that has ultralytics and openvino")
+    parts[peer].add_argument("--share", type=float, default=1.0, help="of the epoch to time")
+    parts[run].add_argument("epochs", type=float, help="the time to train, in peer epochs")
+    parts[run].add_argument("--budget", action="store_true")
+    parts[run].add_argument("--seed", type=int, default=0)
+    for part in (peer, run):
+        parts[part].add_argument("--sets", nargs="+", choices=PUBLISHED, default=list(PUBLISHED))
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    options.part(options)
+
+
+if __name__ == "__main__":
+    main()
