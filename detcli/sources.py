@@ -1,8 +1,9 @@
-"""Where a model comes from: a run folder or checkpoint, an ONNX file, or the Hugging Face hub.
+"""Where a model comes from: a run folder or checkpoint, an export, or the Hugging Face hub.
 
 Opening one reads its card, and for the first two imports no torch. `runtimes` then runs it.
 """
 
+import copy
 import hashlib
 import os
 from dataclasses import dataclass, replace
@@ -16,13 +17,18 @@ from detcli.config import load_config
 from detcli.errors import UserError
 from detcli.files import RUNS, PathLike
 from detcli.inference.card import HUB, Card, read_card
+from detcli.inference.exported import ExportedDetector
+from detcli.inference.ncnn import NcnnDetector
 from detcli.inference.onnx import OnnxDetector
+from detcli.inference.openvino import OpenVinoDetector
 
 if TYPE_CHECKING:
     from detcli.models.detector import Detector
     from detcli.models.hub.source import HubSource
 
-ONLY_PREDICTS = "an ONNX file only predicts. Name the run it came from."
+ONLY_PREDICTS = "an export only predicts. Name the run it came from."
+EXPORTS = {".onnx": OnnxDetector, ".xml": OpenVinoDetector, ".param": NcnnDetector}
+IN_A_FOLDER = ("best.safetensors", "last.safetensors", "model.xml", "model.ncnn.param")
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Model:
     card: Card
     takes_text: bool = False  # its classes are any phrases
     knows_data: bool = False  # its config names the data that it was trained on
-    session: OnnxDetector | None = None  # if it is an ONNX graph already
+    session: ExportedDetector | None = None  # if it is an export
 
     def detector(self) -> "Detector":
         """The network in torch, on the CPU."""
@@ -41,11 +47,11 @@ class Model:
 
     @property
     def is_native(self) -> bool:
-        """Whether it is made of detcli's own parts, and so takes any size, exports and prunes."""
+        """Whether it is made of detcli's own parts, and so takes any size, quantises and prunes."""
         return self.card.hub is None and self.session is None
 
     def require_native(self) -> None:
-        """Refuse an ONNX file, and a model of the hub, fine-tuned or not."""
+        """Refuse an export, and a model of the hub, fine-tuned or not."""
         if self.session is not None:
             raise UserError(f"{self.name}: {ONLY_PREDICTS}")
         if not self.is_native:
@@ -104,6 +110,20 @@ class Model:
         unsuppressed = self.card.hub is not None and self.card.config.model.nms.type == "none"
         return self.with_nms(type="hard") if unsuppressed else self
 
+    def for_export(self, shape: tuple[int, int] | None, score: float | None) -> Self:
+        """The model with a fixed input (width, height) and another threshold, if they are given."""
+        if self.session is not None:
+            raise UserError(f"{self.name}: {ONLY_PREDICTS}")
+        preprocessing, calibration = self.card.preprocessing, self.card.calibration
+        if shape and (fits := tuple(map(int, preprocessing.letterbox_size(*shape)))) != shape:
+            raise UserError(f"This model cannot take that --shape. Try {fits[0]}x{fits[1]}.")
+        if score is not None:
+            if not 0 <= score <= 1:
+                raise UserError(f"The score threshold must lie between 0 and 1, not {score}.")
+            calibration = structs.replace(calibration, threshold=score)
+        preprocessing = structs.replace(preprocessing, shape=shape)
+        return self._with(preprocessing=preprocessing, calibration=calibration)
+
     def _with(self, **fields: Any) -> Self:
         return replace(self, card=structs.replace(self.card, **fields))
 
@@ -115,6 +135,16 @@ class Checkpoint(Model):
         from detcli.models.checkpoint import load_detector
 
         return load_detector(Path(self.name), self.card)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InMemory(Model):
+    """A detector that is built, and in no file."""
+
+    network: "Detector"
+
+    def detector(self) -> "Detector":
+        return copy.deepcopy(self.network).cpu().eval()  # runtimes change what they are given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,10 +175,15 @@ def open_model(name: PathLike | None) -> Model:
         source = HubSource(str(name))
         return HubModel(source.name, source.card(), source.family.takes_text, source=source)
     path = find_checkpoint(name)
-    if path.suffix.lower() == ".onnx":
-        session = OnnxDetector(path)
+    if path.suffix.lower() in EXPORTS:
+        session = open_export(path)
         return Model(str(path), session.card, session=session)
     return Checkpoint(str(path), read_card(path), knows_data=True)
+
+
+def open_export(path: Path) -> ExportedDetector:
+    """An export, in the runtime that its suffix stands for."""
+    return EXPORTS[path.suffix.lower()](path)
 
 
 def newest_run() -> Path | None:
@@ -163,13 +198,13 @@ def is_hub_model(model: PathLike) -> bool:
 
 
 def find_checkpoint(model: PathLike | None) -> Path:
-    """The file for a checkpoint, a run folder or, given None, the newest run under `runs/`."""
+    """The file for a checkpoint, an export, their folder or, given None, the newest run under `runs/`."""
     if (model := model or newest_run()) is None:
         raise UserError(
             f"No run under {RUNS}/. Name one with --model, or make one: detcli train yolo_af"
         )
     path = Path(model).expanduser()
-    for candidate in (path, path / "best.safetensors", path / "last.safetensors"):
+    for candidate in (path, *(path / name for name in IN_A_FOLDER)):
         if candidate.is_file():
             return candidate
     raise UserError(

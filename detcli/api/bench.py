@@ -16,10 +16,11 @@ from detcli.data.prepare import read_labels
 from detcli.data.read import Paths
 from detcli.errors import UserError
 from detcli.files import PathLike
-from detcli.inference.onnx import OnnxDetector
+from detcli.inference.exported import is_installed
 from detcli.inference.predictor import Predictor
 from detcli.metrics.scores import Metric
 from detcli.overwriting import Output, check_output
+from detcli.runtimes import race
 from detcli.sources import Model
 
 SHARES = (0.6, 0.8, 1.0, 1.25)  # of the model's own size
@@ -46,6 +47,8 @@ def bench_model(
         check_output(plot, Output.PICTURE, table.files)
     Metric().explain(table)
     own = card.preprocessing.size
+    if card.preprocessing.shape and not sizes:  # an export of fixed shape has only its own
+        sizes = [own]
     sizes = sorted(
         set(sizes) or {own if s == 1 else max(32 * round(own * s / 32), 32) for s in SHARES}
     )
@@ -64,7 +67,8 @@ def bench_model(
 def _ways(model: Model) -> Iterator[tuple[str, str, Predictor]]:
     """Each runtime and precision, with its predictor."""
     if model.session is not None:
-        yield "onnx", "as exported", runtimes.in_onnxruntime(model)
+        runtime = model.session.runtime.removesuffix("runtime")
+        yield runtime, "as exported", runtimes.start(model)
         return
 
     from detcli.deploy.export import Export
@@ -78,9 +82,16 @@ def _ways(model: Model) -> Iterator[tuple[str, str, Predictor]]:
     if model.is_native:
         dataset = read_labels(card.config.data, ("train",), card.config.data.rename)
         samples = calibration_images(next(iter(dataset.splits.values())), card.preprocessing)
-        export = Export(model, samples, nms=True)
-        yield "onnx", "fp32", Predictor(OnnxDetector(export.fp32), card)
+        export = Export(model, samples, resize=False)
+        yield "onnx", "fp32", Predictor(export.fp32.detector, card)
+        if is_installed("openvino"):
+            detector = race.with_openvino(export.fp32.files[".onnx"], card.config)
+            yield (
+                "openvino",
+                "fp32" if train.precision == "fp32" else "auto",
+                Predictor(detector, card),
+            )
         try:
-            yield "onnx", "int8", Predictor(OnnxDetector(export.int8()), card)
+            yield "onnx", "int8", Predictor(export.int8().detector, card)
         except UserError as error:
             log.info(f"note: {error}")

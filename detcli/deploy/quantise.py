@@ -9,9 +9,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import helper
-from onnxruntime import quantization
 
 from detcli.errors import UserError
+from detcli.inference import onnx as _  # noqa: F401  (turns onnxruntime's telemetry off)
+
+# isort: split
+from onnxruntime import quantization
 
 FLOAT_FIRST = 3  # convolutions
 

@@ -2,18 +2,21 @@
 
 import io
 import warnings
+from functools import partial
 from typing import Any
 from unittest import mock
 
 import onnx
 import torch
 from torch import Tensor, nn
-from torch.onnx import symbolic_helper
+from torch.nn import functional as F
 
 from detcli.errors import UserError
 from detcli.models.detector import Detector
 
 OPSET = 18
+OUTPUTS = ["network_boxes", "network_scores"]
+EXAMPLE_SIDE = 640  # a larger example would only make tracing slower
 
 
 class _Network(nn.Module):
@@ -25,21 +28,33 @@ class _Network(nn.Module):
         return self.detector.scored_boxes(images)
 
 
-def trace(detector: Detector, size: int) -> onnx.ModelProto:
-    """From `padded` (B, H, W, 3) uint8 to `all_boxes` (B, P, 4) and `all_scores` (B, P, C).
+def trace(detector: Detector, size: int | tuple[int, int]) -> onnx.ModelProto:
+    """From `padded` (B, H, W, 3) uint8 to `network_boxes` (B, P, 4) and `network_scores` (B, P, C).
+
+    Given a `size`, the graph takes any shape. Given a (width, height), it takes one such image.
 
     The tracing exporter takes seconds where `torch.export` takes a minute, and knows torchvision's
     RoI operators. What tracing can get wrong, the export's own check would find.
     """
-    batch = {} if detector.one_by_one else {0: "batch"}
-    axes = {"padded": batch | {1: "padded_height", 2: "padded_width"}}
-    axes |= {name: batch | {1: "candidates"} for name in ("all_boxes", "all_scores")}
-    side = size + -size % detector.multiple
-    example = torch.randint(256, (2 if batch else 1, side, side + 64, 3), dtype=torch.uint8)
-    torch.onnx.register_custom_op_symbolic("aten::_upsample_bicubic2d_aa", _smooth_cubic, OPSET)
+    axes = {}
+    if isinstance(size, tuple):
+        shape = (1, size[1], size[0], 3)
+    else:
+        batch = {} if detector.one_by_one else {0: "batch"}
+        axes = {"padded": batch | {1: "padded_height", 2: "padded_width"}}
+        axes |= {name: batch | {1: "candidates"} for name in OUTPUTS}
+        # No two of the example's sizes are equal, so that none is taken for another.
+        side = min(size, EXAMPLE_SIDE)
+        side += -side % detector.multiple
+        shape = (2 if batch else 1, side, side + 64, 3)
+    example = torch.randint(256, shape, dtype=torch.uint8)
     buffer: Any = io.BytesIO()
     # On a failure, the exporter would print its whole graph to standard output.
-    with warnings.catch_warnings(), mock.patch.object(torch._C, "_jit_onnx_log"):
+    with (
+        warnings.catch_warnings(),
+        mock.patch.object(torch._C, "_jit_onnx_log"),
+        mock.patch.object(F, "interpolate", partial(_interpolate, F.interpolate)),
+    ):
         warnings.simplefilter("ignore")
         try:
             torch.onnx.export(
@@ -47,7 +62,7 @@ def trace(detector: Detector, size: int) -> onnx.ModelProto:
                 (example,),
                 buffer,
                 input_names=["padded"],
-                output_names=["all_boxes", "all_scores"],
+                output_names=OUTPUTS,
                 dynamic_axes=axes,
                 opset_version=OPSET,
                 dynamo=False,
@@ -58,9 +73,19 @@ def trace(detector: Detector, size: int) -> onnx.ModelProto:
     return onnx.load_from_string(buffer.getvalue())
 
 
-def _smooth_cubic(graph: Any, values: Any, size: Any, *rest: Any) -> Any:
-    """Antialiased bicubic resizing, with which timm fits a ViT's positions to the image."""
-    none = symbolic_helper._optional_input_placeholder_tensor(graph)
-    size = graph.op("Cast", size, to_i=onnx.TensorProto.INT64)
-    options = {"mode_s": "cubic", "cubic_coeff_a_f": -0.5, "antialias_i": 1, "exclude_outside_i": 1}
-    return graph.op("Resize", values, none, none, size, axes_i=[2, 3], **options)
+def _interpolate(plain: Any, input: Tensor, size: Any = None, *rest: Any, **options: Any) -> Tensor:
+    """`F.interpolate`. The antialiased bicubic kind, with which a ViT's positions are fitted to the
+    image, is two matrix products: OpenVINO would ignore the antialiasing of a Resize."""
+    if not (options.get("antialias") and options.get("mode") == "bicubic"):
+        return plain(input, size, *rest, **options)
+    rows, columns = (_cubic_weights(input.shape[axis], size[axis - 2]) for axis in (2, 3))
+    return rows @ input @ columns.T
+
+
+def _cubic_weights(before: Any, after: Any) -> Tensor:
+    """(`after`, `before`) each input's share in each output, by Keys' kernel with a = -0.5."""
+    inputs, outputs = torch.arange(before) + 0.5, torch.arange(after) + 0.5
+    step = (inputs[-1] + 0.5) / (outputs[-1] + 0.5)
+    x = ((inputs - outputs[:, None] * step) / step.clamp(min=1)).abs().clamp(max=2)
+    weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
+    return weights / weights.sum(1, keepdim=True)

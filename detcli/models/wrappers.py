@@ -7,18 +7,15 @@ from detcli.config import ModelConfig
 from detcli.models.detector import Detector
 from detcli.models.overlap import iou
 from detcli.models.refiner import best_rows
-
-VOTERS = 200  # the best boxes of each view
-SAME = 0.6  # the IoU above which two boxes of a class are of one object
+from detcli.ops.voting import SAME, VOTERS, voters
 
 
 def for_inference(detector: Detector, config: ModelConfig) -> Detector:
     """The detector inside the wrappers that the config turns on."""
-    voters = VOTERS
     if config.mirror:
-        detector, voters = FlipTTA(detector), 2 * VOTERS
+        detector = FlipTTA(detector)
     if config.vote:
-        detector = BoxVoting(detector, voters)
+        detector = BoxVoting(detector, voters(config))
     return detector
 
 

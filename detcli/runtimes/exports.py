@@ -13,7 +13,6 @@ import numpy as np
 from detcli import __version__
 from detcli.config import Config
 from detcli.console import log
-from detcli.data.images import resize
 from detcli.errors import RunError, UserError
 from detcli.files import cache_folder, write_file
 from detcli.registry import HEADS, NECKS
@@ -48,21 +47,38 @@ def cached(model: Model) -> Path | None:
                 content = export(model)
             write_file(file, content, own=True)
             for old in sorted(file.parent.glob("*.onnx"), key=os.path.getmtime)[:-KEPT]:
-                old.unlink(missing_ok=True)
+                for stale in old.parent.glob(f"{old.stem}.*"):
+                    stale.unlink(missing_ok=True)
         return file if file.stat().st_size else None
     return None
 
 
 def export(model: Model) -> bytes:
-    """The model's export, checked on a generated image."""
+    """The model as ONNX that takes letterboxed images, checked on a generated image."""
     from detcli.deploy.export import Export
 
     blots = np.random.default_rng(0).integers(0, 256, (12, 16, 3), dtype=np.uint8)
-    return Export(model, [resize(blots, model.card.preprocessing.fitted(16, 12))], nms=True).fp32
+    return Export(model, [blots], resize=False).fp32.files[".onnx"]
+
+
+def unchecked(model: Model) -> bytes:
+    """The same graph as `export` gives, in half the time."""
+    from detcli.deploy.package import package
+    from detcli.deploy.trace import trace
+    from detcli.models.folding import fold_for_good
+    from detcli.models.wrappers import for_inference
+
+    card = model.card
+    detector = for_inference(fold_for_good(model.detector()), card.config.model)
+    return package(trace(detector, card.preprocessing.size), card, with_nms=True)
 
 
 def _has_built_in_parts(config: Config) -> bool:
-    """The code of a user's own part may change, and its export would then be stale."""
+    """The code of a user's own part may change, and its export would then be stale. So may
+    the files of a hub model."""
+    if config.model.hub:
+        return False
+
     import detcli.models  # noqa: F401  (registers the parts)
 
     parts = (NECKS.parts.get(config.model.neck["type"]), HEADS.parts.get(config.model.head["type"]))

@@ -69,7 +69,8 @@ class HubDetector(Detector):
 
 def input_sides(images: Tensor) -> Tensor:
     """(4,) the width and height of images (B, H, W, 3), twice."""
-    return torch.tensor(images.shape[2:0:-1] * 2, device=images.device)
+    shape = torch._shape_as_tensor(images)  # which a trace does not take for a constant
+    return shape[[2, 1, 2, 1]].to(images.device)
 
 
 def best_class_only(scores: Tensor) -> Tensor:

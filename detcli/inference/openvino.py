@@ -1,0 +1,89 @@
+"""Running a model in OpenVINO."""
+
+import sys
+import threading
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detcli.errors import UserError
+from detcli.inference.card import parse_card
+from detcli.inference.exported import Arrays, ExportedDetector, require
+from detcli.parallel import threads
+
+CONVERTER = "openvino.tools.ovc"
+CARD = ["framework", "card"]  # where OpenVINO keeps an ONNX file's metadata
+OPTIONAL_INPUTS = {"size", "score", "iou", "max_detections"}
+
+
+@cache
+def import_openvino() -> Any:
+    """The package, without its converter, whose import sends a telemetry event.
+
+    `openvino/__init__.py` goes on if that import fails, and no other module of it sends anything.
+    """
+    require("openvino", "openvino")
+    sys.modules.setdefault(CONVERTER, None)  # type: ignore[arg-type]
+    try:
+        import openvino
+    finally:
+        if sys.modules[CONVERTER] is None:
+            del sys.modules[CONVERTER]
+    return openvino
+
+
+def last_line(error: Exception) -> str:
+    """The cause of an error of OpenVINO's, which follows its way through the source."""
+    return str(error).strip().rpartition("\n")[2]
+
+
+class Compiled:
+    """An `openvino.Model` on the CPU. Unless `exact`, it computes in 16 bits where the CPU can."""
+
+    def __init__(self, model: Any, exact: bool) -> None:
+        settings = {"INFERENCE_NUM_THREADS": threads(), "ENABLE_CPU_PINNING": False}
+        if exact:
+            settings["EXECUTION_MODE_HINT"] = "ACCURACY"
+        compiled = import_openvino().Core().compile_model(model, "CPU", settings)
+        self.request, self.lock = compiled.create_infer_request(), threading.Lock()
+
+    def run(self, inputs: Arrays, outputs: list[str]) -> list[np.ndarray]:
+        """Copies of the `outputs`. Threads take turns, as each call uses all the cores."""
+        with self.lock:
+            results = self.request.infer(inputs, share_outputs=True)
+            return [results[name].copy() for name in outputs]
+
+
+class OpenVinoDetector(ExportedDetector):
+    """An `.xml` file, with the `.bin` beside it."""
+
+    runtime = "openvino"
+
+    def __init__(self, path: Path) -> None:
+        openvino = import_openvino()
+        if not (weights := path.with_suffix(".bin")).is_file():
+            raise UserError(f"{path}: its weights, {weights.name}, must lie beside it.")
+        try:
+            model = openvino.Core().read_model(path.read_bytes(), weights.read_bytes())
+        except (RuntimeError, OSError) as error:
+            raise UserError(f"{path}: not a whole OpenVINO model ({last_line(error)}).") from None
+        if not model.has_rt_info(CARD):
+            raise UserError(f"{path}: an OpenVINO model, but not one that `detcli export` wrote.")
+        # OpenVINO has no optional inputs, so the file holds their defaults as constants.
+        for node in model.get_ops():
+            if node.get_type_name() == "Constant" and node.friendly_name in OPTIONAL_INPUTS:
+                given = openvino.opset13.parameter([1], node.get_element_type(), node.friendly_name)
+                node.output(0).replace(given.output(0))
+                model.add_parameters([given])
+        super().__init__(
+            parse_card(model.get_rt_info(CARD).astype(str), path),
+            {name for value in model.inputs for name in value.names},
+            {name for value in model.outputs for name in value.names},
+            one_by_one=model.input("images").partial_shape[0].is_static,
+        )
+        self.compiled = Compiled(model, exact=True)
+
+    def run(self, inputs: Arrays, outputs: list[str]) -> list[np.ndarray]:
+        return self.compiled.run(inputs, outputs)

@@ -1,0 +1,63 @@
+"""Which of onnxruntime and OpenVINO runs an export faster. That depends on the CPU, so it is timed."""
+
+import platform
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from detcli.config import Config
+from detcli.errors import RunError, UserError
+from detcli.files import write_file
+from detcli.inference.exported import ExportedDetector, is_installed
+from detcli.inference.onnx import OnnxDetector
+from detcli.parallel import threads
+
+LEAD = 1.15  # OpenVINO takes a second to start, so it must be this much faster
+ROUNDS = 6
+
+
+def with_openvino(content: bytes, config: Config) -> ExportedDetector:
+    """An export that takes letterboxed images, in OpenVINO and in the config's precision."""
+    from detcli.runtimes.split import SplitDetector  # onnx is slow to import
+
+    return SplitDetector(content, exact=config.train.precision == "fp32")
+
+
+def fastest(content: bytes, config: Config) -> ExportedDetector:
+    """The export in the faster of the runtimes that are installed."""
+    usual = OnnxDetector(content)
+    if not is_installed("openvino"):
+        return usual
+    try:
+        rival = with_openvino(content, config)
+    except UserError:
+        return usual
+    preprocessing = usual.card.preprocessing
+    batch = preprocessing.letterbox([preprocessing.resized(np.zeros((3, 4, 3), np.uint8))])
+    # In turns, so that other work on the machine slows both alike.
+    rounds = [[_seconds(runner, batch) for runner in (usual, rival)] for _ in range(ROUNDS)]
+    usual_time, rival_time = np.min(rounds, 0)
+    return rival if usual_time > LEAD * rival_time else usual
+
+
+def remembered_fastest(file: Path, config: Config) -> ExportedDetector:
+    """`fastest` for a file of the cache. The winner's name is kept beside it."""
+    if not is_installed("openvino"):
+        return OnnxDetector(file)
+    note = file.with_suffix(f".{platform.node()}-{threads()}-{config.train.precision}.txt")
+    if not note.exists():
+        winner = fastest(file.read_bytes(), config)
+        with suppress(UserError, RunError):
+            write_file(note, winner.runtime, own=True)
+        return winner
+    if note.read_text() == "openvino":
+        return with_openvino(file.read_bytes(), config)
+    return OnnxDetector(file)
+
+
+def _seconds(detector: ExportedDetector, batch: np.ndarray) -> float:
+    begun = time.perf_counter()
+    detector.detect(batch, 1.0)
+    return time.perf_counter() - begun

@@ -1,0 +1,55 @@
+"""A checkpoint's export with its features computed in OpenVINO, and the rest in onnxruntime.
+
+OpenVINO is the faster where the CPU computes in 16 bits. Those cannot hold a coordinate, so the
+head's last layers and all that follows stay in float32, as they do in torch.
+"""
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from detcli.deploy.graphs import downstream, keep_only, reads, upstream
+from detcli.errors import UserError
+from detcli.inference.exported import Arrays
+from detcli.inference.onnx import OnnxDetector
+from detcli.inference.openvino import Compiled, import_openvino, last_line
+
+CHOICES = {"TopK", "NonZero", "NonMaxSuppression"}  # what follows one of these works on boxes
+
+
+class SplitDetector(OnnxDetector):
+    """Made from an ONNX file that takes letterboxed images. If `exact`, it is all in float32."""
+
+    runtime = "openvino"
+
+    def __init__(self, content: bytes, exact: bool) -> None:
+        first, second = onnx.load_from_string(content), onnx.load_from_string(content)
+        self.maps = _split(first.graph, second.graph)
+        try:
+            model = import_openvino().Core().read_model(first.SerializeToString())
+            self.features = Compiled(model, exact)
+        except RuntimeError as error:
+            raise UserError(f"OpenVINO cannot run this model: {last_line(error)}") from None
+        for name, value in zip(self.maps, model.outputs):
+            kind = helper.np_dtype_to_tensor_dtype(value.element_type.to_dtype())
+            shape = [axis.get_length() if axis.is_static else None for axis in value.partial_shape]
+            second.graph.input.append(helper.make_tensor_value_info(name, kind, shape))
+        super().__init__(second.SerializeToString())
+
+    def run(self, inputs: Arrays, outputs: list[str]) -> list[np.ndarray]:
+        maps = self.features.run({"images": inputs["images"]}, self.maps)
+        return super().run(inputs | dict(zip(self.maps, maps)), outputs)
+
+
+def _split(first: onnx.GraphProto, second: onnx.GraphProto) -> list[str]:
+    """Cut two copies of a graph down to its halves. Returns the values that pass between them."""
+    on_boxes, convolved = downstream(first, CHOICES), downstream(first, {"Conv"})
+    dense = [n.input[0] for n in first.node if n.op_type == "Conv" and n.input[0] not in on_boxes]
+    features = {name for node in upstream(first, dense) for name in node.output} & convolved
+    rest = upstream(second, (value.name for value in second.output), given=features)
+    maps = sorted(features.intersection(name for node in rest for name in reads(node)))
+    keep_only(second, rest)
+    keep_only(first, upstream(first, maps))
+    del first.input[1:], first.output[:]
+    first.output.extend(map(helper.make_empty_tensor_value_info, maps))
+    return maps
