@@ -54,7 +54,8 @@ class Export:
             log.warning("note: ONNX has no Soft-NMS, so NMS stays outside the file.")
         self.nms = nms and not (self.static or config.nms.is_soft)
         self.form, self.resize = form, resize and not self.static
-        if preprocessing.shape is None and (self.static or preprocessing.square):
+        one_shape = self.static or preprocessing.square or not detector.traces_any_shape
+        if one_shape and preprocessing.shape is None:
             preprocessing = replace(preprocessing, shape=(_side(card),) * 2)
         in_graph = config
         if form is NCNN:  # it has no top-k, so its caller votes

@@ -39,7 +39,7 @@ def _to_openvino(content: bytes, card: Card) -> Files:
         constant = openvino.opset13.constant(numpy_helper.to_array(value).copy(), name=value.name)
         given.replace(constant.output(0))
         model.remove_parameter(given.node)
-    model.friendly_name = "detcli"
+    model.set_friendly_name("detcli")
     with tempfile.TemporaryDirectory() as folder:
         openvino.save_model(model, file := Path(folder, "model.xml"), compress_to_fp16=False)
         return {suffix: file.with_suffix(suffix).read_bytes() for suffix in (".xml", ".bin")}
@@ -51,8 +51,6 @@ def _to_ncnn(content: bytes, card: Card) -> Files:
 
     source = onnx.load_from_string(content)
     graph = source.graph
-    if any(node.op_type == "TopK" for node in graph.node):
-        raise UserError("This model picks its best candidates by top-k, which ncnn lacks.")
     _, height, width, _ = (axis.dim_value for axis in graph.input[0].type.tensor_type.shape.dim)
     planes = helper.make_tensor_value_info("planes", onnx.TensorProto.FLOAT, (1, 3, height, width))
     graph.input[0].CopyFrom(planes)
@@ -65,6 +63,12 @@ def _to_ncnn(content: bytes, card: Card) -> Files:
             cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise RunError(f"pnnx cannot convert this model to ncnn: {cause}")
         files = {s: Path(folder, f"model.ncnn{s}").read_bytes() for s in (".param", ".bin")}
+    layers = {line.split()[0] for line in files[".param"].decode().splitlines()[2:]}
+    if lacking := sorted(name for name in layers if "." in name or ":" in name):  # torch's names
+        raise UserError(
+            f"ncnn lacks operators that this model needs: {', '.join(lacking)}. Export it with "
+            "--format onnx, which ONNX Runtime runs on phones too."
+        )
     facts = {"maker": "detcli", "weight_bytes": len(files[".bin"]), "shape": (width, height)}
     return files | {".json": msgspec.json.encode(facts | metadata(card))}
 

@@ -94,13 +94,13 @@ BICUBIC = """result = Resize<mode = "cubic", cubic_coeff_a = -0.5, exclude_outsi
 
 def letterbox_graph(preprocessing: Preprocessing, resize: bool) -> onnx.GraphProto:
     """Pads the images. With `resize` it first resizes them, and gives `scale` and `bounds` too."""
-    fixed = preprocessing.shape is not None  # of those that are, only squares resize
-    if fixed and not resize:
+    if preprocessing.shape and not resize:
         return parser.parse_graph(READY)
     text = LETTERBOX.format(
-        size_input=", int64[1] size" if resize and not fixed else "",
+        size_input=", int64[1] size" if resize else "",
         size=preprocessing.size,
         shorter=preprocessing.shorter or 0,
+        # A fixed shape that is resized to is a square.
         multiple=preprocessing.shape[0] if preprocessing.shape else preprocessing.multiple,
         pad=preprocessing.pad,
         resizing=_resizing(preprocessing) if resize else "resized = Identity(images)",

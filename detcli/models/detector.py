@@ -24,6 +24,7 @@ class Detector(nn.Module):
     square = False  # whether its input must be
     prunable = False
     one_by_one = False  # whether `scored_boxes` takes a single image only
+    traces_any_shape = True  # whether a trace of it holds for other shapes than the example's
     spare_parameters = False  # whether some get no gradient
 
     def __init__(self, nms: NmsConfig) -> None:

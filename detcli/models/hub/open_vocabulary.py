@@ -1,9 +1,14 @@
 """OWL-ViT, OWLv2 and Grounding DINO: detectors whose classes are any phrases."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from detcli.config import NmsConfig
 from detcli.errors import UserError
@@ -52,6 +57,8 @@ class GroundingDino(HubDetector):
     A phrase scores as its best token.
     """
 
+    traces_any_shape = False  # its Swin backbone branches on the image's size
+
     def __init__(self, source: HubSource, nms: NmsConfig, phrases: list[str]) -> None:
         super().__init__(source.load(), source.network, nms)
         tokenizer: Any = source.tokenizer()
@@ -68,15 +75,42 @@ class GroundingDino(HubDetector):
             tokens[-1:-1] = [*own, stop]
 
     def outputs(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        boxes, scores = [], []
+        boxes, scores, before = [], [], 0
+        phrases = sum(len(spans) for _, spans in self.captions)
         for tokens, spans in self.captions:
             caption = torch.tensor([tokens] * len(inputs), device=inputs.device)
-            output = self.network(pixel_values=inputs, input_ids=caption)
+            with _constants_untraced() if torch.jit.is_tracing() else nullcontext():
+                output = self.network(pixel_values=inputs, input_ids=caption)
             logits = torch.stack([output.logits[..., span].amax(-1) for span in spans], -1)
             boxes.append(output.pred_boxes)
-            scores.append(best_class_only(logits.sigmoid()))
-        by_image = [torch.block_diag(*blocks) for blocks in zip(*scores)]
-        return torch.cat(boxes, 1), torch.stack(by_image)
+            margins = (before, phrases - before - len(spans))  # other captions' phrases score 0
+            scores.append(F.pad(best_class_only(logits.sigmoid()), margins))
+            before += len(spans)
+        return torch.cat(boxes, 1), torch.cat(scores, 1)
+
+
+@contextmanager
+def _constants_untraced() -> Iterator[None]:
+    """The caption's masks and the reference points do not trace to ONNX. For one shape of input
+    they never change, so a trace may take them as constants."""
+    from transformers.models.grounding_dino import modeling_grounding_dino as module
+
+    masks = "generate_masks_with_special_tokens_and_transfer_map"
+    with (
+        mock.patch.object(module, masks, partial(_untraced, getattr(module, masks))),
+        mock.patch.object(torch, "linspace", partial(_untraced, torch.linspace)),
+    ):
+        yield
+
+
+def _untraced(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    tracer: Any = torch._C
+    state = tracer._get_tracing_state()
+    tracer._set_tracing_state(None)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        tracer._set_tracing_state(state)
 
 
 def _spoken(phrase: str) -> str:
