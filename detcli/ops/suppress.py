@@ -18,7 +18,8 @@ def nms(boxes: Any, scores: Any, iou: float = 0.6, labels: Any = None) -> Any:
     A box goes when its IoU with a kept one is strictly above `iou`; on equal scores the lower
     index stays. With `labels` (N,), only boxes of one class suppress each other.
     """
-    if type(boxes) is not np.ndarray and getattr(boxes, "is_cuda", False):
+    is_array = type(boxes) is np.ndarray
+    if not is_array and getattr(boxes, "is_cuda", False):
         from detcli.ops.nms_gpu import nms_on_gpu
 
         return nms_on_gpu(boxes, scores, iou, labels)
@@ -27,7 +28,7 @@ def nms(boxes: Any, scores: Any, iou: float = 0.6, labels: Any = None) -> Any:
         keep = kernels.hard_few(corners, values, classes, float(iou))
     else:
         keep = kernels.hard(corners, _ranking(values), classes, float(iou))
-    return keep if type(boxes) is np.ndarray else _like(keep, boxes)
+    return keep if is_array else _like(keep, boxes)
 
 
 def soft_nms(
@@ -90,11 +91,12 @@ def select(
 
 
 def _array(values: Any) -> np.ndarray:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        halved = values.is_floating_point() and values.element_size() < 4
-        return (values.float() if halved else values).numpy()
-    return np.asarray(values)
+    if not hasattr(values, "detach"):
+        return np.asarray(values)
+    try:
+        return values.numpy(force=True)
+    except TypeError:  # NumPy has no bfloat16
+        return values.float().numpy(force=True)
 
 
 def _floats(values: Any) -> np.ndarray:
@@ -141,4 +143,5 @@ def _like(array: np.ndarray, boxes: Any) -> Any:
     """The array as a tensor on the device of `boxes`, if that is a tensor."""
     if not hasattr(boxes, "detach"):
         return array
-    return sys.modules["torch"].from_numpy(array).to(boxes.device)
+    tensor = sys.modules["torch"].from_numpy(array)
+    return tensor if boxes.is_cpu else tensor.to(boxes.device)
