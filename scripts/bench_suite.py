@@ -6,6 +6,7 @@ Both sides get the cores that this script may use: choose them with `taskset`.
 
 import argparse
 import json
+import shutil
 import statistics
 import tempfile
 from pathlib import Path
@@ -37,38 +38,46 @@ model.add_callback("on_model_save", end)
 model.train(data="data/data.yaml", imgsz=640, epochs=50, batch=4, cache="ram", plots=False,
             device="cpu", fraction={share}, project="peer")
 """
-# From an array to boxes. Untrained, it has no boxes to return.
-PEER_LATENCY = """
-import glob, statistics, time, cv2, torch
+PEER_EXPORTS = """
 from ultralytics import YOLO
-images = [cv2.imread(file) for file in sorted(glob.glob("data/images/val/*"))[:20]]
 YOLO("yolo26n.yaml").save("peer.pt")
-best = float("inf")
 for runtime in ("onnx", "openvino"):
-    model = YOLO(YOLO("peer.pt").export(format=runtime, imgsz=640, dynamic=True, simplify=False))
-    times = []
-    for image in images * 3:
-        begun = time.perf_counter()
-        model.predict(image, imgsz=640, verbose=False)
+    YOLO("peer.pt").export(format=runtime, imgsz=640, dynamic=True, simplify=False)
+"""
+# From an array to boxes, in the faster runtime. Untrained, it has no boxes to return.
+PEER_LATENCY = """
+import glob, statistics, time, cv2
+from ultralytics import YOLO
+images = [cv2.imread(file) for file in sorted(glob.glob("data/images/val/*"))[:15]]
+medians = []
+for file in ("peer.onnx", "peer_openvino_model"):
+    model, times = YOLO(file, task="detect"), []
+    for image in images:
+        for _ in range(2):
+            begun = time.perf_counter()
+            model.predict(image, imgsz=640, verbose=False)
         times.append(time.perf_counter() - begun)
-    best = min(best, statistics.median(times[len(images):]))
-print("\\n", 1000 * best)
+    medians.append(statistics.median(times))
+print("\\n", 1000 * min(medians))
 """
 
 
 def peer(options: argparse.Namespace) -> None:
     """Time an epoch of YOLOv8n, and a prediction of YOLO26n, both at 640 px."""
-    for name in options.sets:
-        with tempfile.TemporaryDirectory() as folder:  # the peer writes into its dataset
-            convert = ("data", "convert", options.data / name, "--to", "yolo", "--out", "data")
-            measure(*DETCLI, *convert, cwd=folder)
-            epoch = PEER_EPOCH.format(cores=CORES, share=options.share)
-            figures = {
-                key: float(measure(options.python, "-c", code, cwd=folder, env=PEER_ENVIRONMENT).last)
-                for key, code in (("epoch_seconds", epoch), ("latency_ms", PEER_LATENCY))
-            }
-        (options.out / f"{name}.json").write_text(json.dumps(figures))
-        print(name, figures, flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+
+        def figure(code: str) -> str:
+            return measure(options.python, "-c", code, cwd=folder, env=PEER_ENVIRONMENT).last
+
+        figure(PEER_EXPORTS)
+        for name in options.sets:
+            shutil.rmtree(Path(folder, "data"), ignore_errors=True)
+            copy = ("data", "convert", options.data / name, "--to", "yolo", "--out", "data")
+            measure(*DETCLI, *copy, cwd=folder)  # the peer writes into its dataset
+            seconds = float(figure(PEER_EPOCH.format(cores=CORES, share=options.share)))
+            figures = {"epoch_seconds": seconds, "latency_ms": float(figure(PEER_LATENCY))}
+            (options.out / f"{name}.json").write_text(json.dumps(figures))
+            print(name, figures, flush=True)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -89,7 +98,9 @@ def table(options: argparse.Namespace) -> None:
     """Print a table for each kind of run, with the medians over its seeds."""
     for kind in sorted(path for path in options.out.iterdir() if path.is_dir()):
         print(f"\n{kind.name}\n")
-        print("| Data | AP | Training | Latency | Peer's AP | Training | Latency | Share of its AP |")
+        print(
+            "| Data | AP | Training | Latency | Peer's AP | Training | Latency | Share of its AP |"
+        )
         print("|---" * 8 + "|")
         shares = []
         for name, (ap, epochs) in PUBLISHED.items():

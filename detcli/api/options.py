@@ -12,6 +12,7 @@ KEYS = {
     "size": "data.size",
     "epochs": "train.epochs",
     "minutes": "train.minutes",
+    "budget_ms": "train.budget_ms",
     "seed": "train.seed",
     "device": "train.device",
     "start_from": "train.start_from",

@@ -19,6 +19,7 @@ AFTER_PRUNING = {
     "train.thaw": 0,
     "data.start_size": 1,
     "train.epochs": "auto",
+    "train.budget_ms": None,
     "train.teacher": None,
     "data.unlabelled": None,
     "train.batch": "auto",

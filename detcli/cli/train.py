@@ -17,12 +17,15 @@ RESTARTS = 3
 
 def train(
     context: Context,
-    config: str = Argument("yolo_af", metavar="CONFIG", help="A file, a name or hf:OWNER/NAME."),
+    config: str | None = Argument(
+        None, metavar="[CONFIG]", help="A file, a name or hf:OWNER/NAME. Default: accurate."
+    ),
     data: options.Data = None,
     images: options.Images = None,
     out: options.RunFolder = None,
     epochs: options.Epochs = None,
     minutes: options.Minutes = None,
+    budget_ms: float | None = Option(None, metavar="MS", help="The most time to predict an image."),
     size: options.Size = None,
     tile: options.Tile = None,
     seed: int | None = Option(None, metavar="N", help="The random seed."),
@@ -37,7 +40,7 @@ def train(
 ) -> None:
     """Train a detector, and write its run folder.
 
-    Example: detcli train yolo_af --data my_dataset --minutes 5
+    Example: detcli train --data my_dataset --minutes 10
     """
     given = options.given(context, "devices")
     if needs_launch(devices):
@@ -50,7 +53,10 @@ def train(
 
 def end_run(run: "Run") -> None:
     """Show a finished run's score, and what to do next."""
-    score, seconds = run.score, run.metrics["seconds"] or 0
-    say(f"val AP {figure(score.ap)}, AP50 {figure(score.ap50)}, in {seconds:.0f} s")
+    score, metrics = run.score, run.metrics
+    say(
+        f"val AP {figure(score.ap)}, AP50 {figure(score.ap50)}, in {metrics['seconds']:.0f} s; "
+        f"{metrics['latency_ms']:.0f} ms an image in {metrics['runtime']}"
+    )
     say(f"Report: {run.folder / 'report.html'}")
     say_command("Next", "detcli", "predict", run.example, "--model", run.folder)

@@ -55,7 +55,9 @@ class ImageCache:
         until, room = time.monotonic() + seconds, shutil.disk_usage(folder).free / 2
         groups, self._store = self._groups(), ArrayStore(folder)
         decoded = in_threads(self._decoded, groups, held=usable_cores())
-        for images, rows in zip(progress(decoded, desc="Caching images", total=len(groups)), groups):
+        for images, rows in zip(
+            progress(decoded, desc="Caching images", total=len(groups)), groups
+        ):
             for row, pixels in zip(rows.tolist(), images):
                 self._on_disk[row] = len(self._store)
                 self._store.append(pixels)

@@ -1,16 +1,18 @@
 """A training job from top to bottom: plan, model, caches, the loop, and the outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
+from detcli.config import Config
 from detcli.console import log, plural
 from detcli.data.prepare import TrainingData, changed_by_flip, load_images, split_data
 from detcli.data.table import Dataset
+from detcli.engine import latency
 from detcli.engine.batches import Batches
 from detcli.engine.clock import Clock
 from detcli.engine.distillation import Teacher
-from detcli.engine.feature_cache import FeatureCache
 from detcli.engine.group import Group, joined
 from detcli.engine.kernels import compile_kernels
 from detcli.engine.learner import Learner
@@ -25,21 +27,23 @@ from detcli.engine.trainer import Callback, Trainer
 from detcli.engine.validation import Validator
 from detcli.errors import UserError
 from detcli.files import locked_output
-from detcli.inference.card import Card
 from detcli.metrics.scores import Metric
-from detcli.models.backbones.hybrid import STRIDE
 from detcli.models.checkpoint import TRAINING, read_tensors
 from detcli.models.detector import Detector
 from detcli.models.devices import memory_explained
-from detcli.runtimes.device import one_per_core, pick_device, place
+from detcli.runtimes import exports
+from detcli.runtimes.device import pick_device, place
+
+EXPORT_MINUTES, EXPORT_SECONDS = 3, 7  # a shorter run has no time to spare for its export
+TRANSFORMER_SECONDS = 5  # to time one on an image or two
 
 
 @memory_explained()
 def run_job(
-    request: Request, dataset: Dataset, started: float, spare: float, callbacks: Sequence[Callback]
+    request: Request, dataset: Dataset, started: float, export: bool, callbacks: Sequence[Callback]
 ) -> Run:
     """Train, and write the run folder. A timed run counts from `started`, a `time.monotonic()`
-    value, and ends `spare` seconds early."""
+    value. `export` spares the first `load` on a CPU its export, if the time allows."""
     asked, device = request.config, pick_device(request.config.train.device)
     with joined(device) as group, ExitStack() as stack:
         teacher = pseudo_labels = None
@@ -54,6 +58,7 @@ def run_job(
 
         mirrored = changed_by_flip(asked.data, splits.train)
         machine, resumed = measure_machine(asked, device, group), request.resumed is not None
+        machine = replace(machine, latency=_agreed(latency.Untrained(splits.val), group))
         plan = make_plan(asked, splits.train, splits.val, machine, mirrored, resumed)
         config = plan.config
         detector, card = start_model(request, config, splits)
@@ -76,7 +81,9 @@ def run_job(
             tokens = Tokens(learner.ema, card, data, folder.path, plan.first_tokens)
         maps = teacher.features(data.train, folder.path, plan.cache_seconds) if teacher else None
         del teacher  # its memory is the student's now
-        batches = Batches(data.train, card, int(config.train.batch), group, tokens and tokens.train, maps)
+        batches = Batches(
+            data.train, card, int(config.train.batch), group, tokens and tokens.train, maps
+        )
         if tokens:
             tokens.offer(batches)
         write = partial(write_start, folder, card, data, batches)
@@ -88,11 +95,28 @@ def run_job(
         if config.train.minutes is not None:
             compile_kernels()  # on a new install, a timed run must not meet this at its very end
             cost = validator.estimate_seconds()
+        export, spare = _ending(config, export)
         clock = Clock(config, state, batches.steps, started, len(data.val.table), cost, spare)
         trainer = Trainer(plan, learner, batches, validator, card, folder, clock, group, callbacks)
         trainer.tokens = tokens if plan.first_tokens < 1 else None
         results = trainer.fit()
-        return group.from_leader(lambda: write_end(trainer, results))
+        return group.from_leader(lambda: write_end(trainer, results, export))
+
+
+def _agreed(measure: Callable[[Config], float], group: Group) -> Callable[[Config], float]:
+    """The leader measures, so that every process makes the same plan."""
+    return lambda config: group.from_leader(partial(measure, config))
+
+
+def _ending(config: Config, export: bool) -> tuple[bool, float]:
+    """Whether the run ends with an export, and the seconds to spare for that and for timing it."""
+    short = (config.train.minutes or EXPORT_MINUTES) < EXPORT_MINUTES
+    wanted = config.train.budget_ms is not None or (export and not short)
+    if wanted and exports.pays(config.for_inference()):
+        return True, EXPORT_SECONDS + latency.SECONDS
+    if config.model.context.name or config.model.hub:
+        return False, TRANSFORMER_SECONDS
+    return False, latency.SECONDS
 
 
 def _take_folder(request: Request, group: Group, stack: ExitStack) -> RunFolder:

@@ -3,13 +3,16 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from detcli import runtimes
 from detcli.config import dump_config
 from detcli.console import log
 from detcli.data.prepare import TrainingData
 from detcli.engine.batches import Batches
+from detcli.engine.latency import measure_latency
 from detcli.engine.run_folder import RunFolder
 from detcli.engine.trainer import Callback, Trainer
 from detcli.errors import UserError
@@ -20,6 +23,7 @@ from detcli.metrics.results import Results, write_results
 from detcli.metrics.scores import Metric, Score
 from detcli.report.draw import write_sheet
 from detcli.report.page import write_report
+from detcli.sources import InMemory, open_model
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Run:
 
     folder: Path
     score: Score
-    metrics: dict[str, float | None]
+    metrics: dict[str, Any]
     example: str  # a validation image to try the model on
 
 
@@ -62,8 +66,9 @@ def write_start(folder: RunFolder, card: Card, data: TrainingData, batches: Batc
     write_sheet(folder.batch, samples, card.classes)
 
 
-def write_end(trainer: Trainer, results: Results) -> Run:
-    """The results, the report and the metrics of the best weights."""
+def write_end(trainer: Trainer, results: Results, export: bool) -> Run:
+    """The results, the report and the metrics of the best weights. With `export`, they are made
+    ready for `predict` and timed as it runs them; else they are timed in torch."""
     folder, state, table = trainer.folder, trainer.state, trainer.validator.images.table
     score = Metric().score(table, results)
     if score.max_dets != STANDARD_CAP:
@@ -74,7 +79,17 @@ def write_end(trainer: Trainer, results: Results) -> Run:
     write_report(
         folder.report, table, results, str(folder.path), card, state.history, fitted_here=True
     )
-    metrics = {
+    if export:
+        predictor = runtimes.start(open_model(folder.best).configured({}))
+    else:
+        predictor = runtimes.in_torch(InMemory("best", card, network=trainer.learner.ema))
+    latency, budget = measure_latency(predictor, table), card.config.train.budget_ms
+    if budget is not None and latency.milliseconds > budget:
+        log.warning(
+            f"note: the model now takes {latency.milliseconds:.1f} ms, more than the budget. If "
+            f"the machine was not busy, find a size that fits: detcli bench --budget-ms {budget:g}"
+        )
+    metrics: dict[str, Any] = {
         "ap": score.ap,
         "ap50": score.ap50,
         "max_dets": score.max_dets,
@@ -83,6 +98,8 @@ def write_end(trainer: Trainer, results: Results) -> Run:
         "epochs": round(state.step / trainer.batches.steps, 2),
         "seconds": round(time.monotonic() - trainer.clock.started, 2),
         "images_per_second": round(state.step * trainer.batches.per_step / state.loop_seconds, 2),
+        "latency_ms": round(latency.milliseconds, 2),
+        "runtime": latency.runtime,
         "threshold": card.calibration.threshold,
     }
     write_json(folder.metrics, metrics, indent=2, own=True)

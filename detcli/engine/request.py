@@ -19,6 +19,7 @@ from detcli.files import PathLike
 from detcli.inference.card import HUB, Card, read_card
 from detcli.sources import Model, find_checkpoint, is_hub_model, open_model
 
+DEFAULT = "accurate"
 # What `--resume` may change. The data may have moved: its digest tells whether it is the same.
 CHANGEABLE = {
     *(f"data.{key}" for key in ("path", "images", "cache_gb")),
@@ -45,20 +46,23 @@ class Request:
 
 
 def make_request(
-    config: PathLike | Config,
+    config: PathLike | Config | None,
     options: dict[str, Any],
     out: PathLike | None,
     resume: bool,
     overwrite: bool,
 ) -> Request:
-    """Lay the dotted `options` over a config, and check the run folder."""
+    """Lay the dotted `options` over a config, and check the run folder. With no config, a
+    resumed run has its own, and a new one `DEFAULT`."""
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
     if (claim := Claim()).made:  # a worker died, and torchrun started the same command again
         resume, overwrite = True, False
-    file, name = _read_config(config)
-    folder = _named_folder(config, out, resume)
+    file, name = _read_config(config or DEFAULT)
+    folder = _named_folder(config or DEFAULT, out, resume)
     resuming = resume and folder is not None and folder.last.exists()
+    if folder is not None and resuming and config is None:
+        file = read_card(folder.last).config
     asked, parent = _with_parent(file, options, resuming)
     state = State(asked=(flatten(file), flatten(asked)))
     request = Request(asked, name, folder, resume, overwrite, claim, state, parent=parent)
@@ -124,6 +128,8 @@ def _with_parent(
         asked = load_config(None, options, parts)
     if asked.train.prune is not None and source is None:
         raise UserError("train.prune needs a trained model to start from. Use `detcli prune`.")
+    if asked.model.hub is not None and asked.train.budget_ms is not None:
+        raise UserError("--budget-ms needs one of detcli's own models. Leave the config out.")
     if asked.model.hub is not None and not resuming:
         refuse_unused(options, ("model.hub", *INFERENCE_KEYS, "data", "train"))
         parent = parent or open_model(asked.model.hub)

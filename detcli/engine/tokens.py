@@ -20,7 +20,7 @@ from detcli.runtimes.device import one_per_core
 
 
 class Tokens:
-    """Caches in `folder` those of a `share` of the training images, and of all validation images."""
+    """Caches those of a `share` of the training images, and of all validation images."""
 
     def __init__(
         self, detector: Detector, card: Card, data: TrainingData, folder: Path, share: float

@@ -16,7 +16,7 @@ from detcli.models.detector import Candidates
 from detcli.models.devices import autocast
 from detcli.models.heads.base import DenseHead, DenseOutput
 from detcli.models.losses.dense import DenseLoss
-from detcli.models.losses.refinement import proposals, refinement_losses
+from detcli.models.losses.refinement import refinement_losses
 from detcli.models.refiner import Refiner
 from detcli.registry import ASSIGNERS
 
@@ -53,8 +53,7 @@ class DenseDetector(Assembled):
         output = self._output(self.head, maps)
         losses = self.criterion(output, batch)
         if self.refiner is not None:
-            proposed = proposals(output, self.head.scores(output).detach())
-            losses |= refinement_losses(self.refiner, maps, batch, proposed)
+            losses |= refinement_losses(self.refiner, maps, batch, output, self.head.scores(output))
         if self.one_to_one_head is not None:
             output = self._output(self.one_to_one_head, [level.detach() for level in maps])
             own = self.one_to_one_criterion(output, batch)

@@ -25,7 +25,8 @@ def best_rows(scores: Tensor, most: int, min_score: float = 0.0) -> Tensor:
     """(B, K, 1) the rows of each image's best boxes by `scores` (B, P, C). K is what the image with
     the most boxes of `min_score` needs, up to `most`."""
     best = scores.amax(2)
-    count = (best >= min_score).sum(1).max().clamp(1, most)  # a trace would fix one taken from the shape
+    # A trace would fix a count that was taken from the shape.
+    count = (best >= min_score).sum(1).max().clamp(1, most)
     return best.topk(count).indices.unsqueeze(2)  # type: ignore[arg-type]
 
 
@@ -38,7 +39,7 @@ class Refiner(nn.Module):
     def __init__(self, channels: int, stride: int, config: RefinerConfig) -> None:
         super().__init__()
         self.config = config
-        self.fixed_cost = False  # take `config.boxes` boxes whatever they score; the result stays
+        self.fixed_shapes = False  # for exports: run on `config.boxes` boxes, whatever they score
         self.stride, self.narrow = stride, conv(channels, WIDTH, 1)
         self.width = WIDTH + DETAIL if config.detail else WIDTH
         self.look = nn.Sequential(
@@ -77,8 +78,9 @@ class Refiner(nn.Module):
         # Unlike the box's middle is what tells this object from its neighbours.
         unlike = (crops - crops[:, 4:-4, 4:-4].mean((1, 2), keepdim=True)).abs()
         seen = self.look(torch.cat([crops, unlike], 3).permute(0, 3, 1, 2))
-        profiles = [torch.cat([seen.mean(across), seen.amax(across)], 1) for across in (2, 3)]
-        along = self.sides[:2](torch.stack(profiles, 1).flatten(0, 1))
+        seen = seen.permute(0, 2, 3, 1)  # as it lies in memory, which is faster to reduce
+        profiles = [torch.cat([seen.mean(across), seen.amax(across)], 2) for across in (1, 2)]
+        along = self.sides[:2](torch.stack(profiles, 1).flatten(0, 1).transpose(1, 2))
         logits, quality = OUTPUT_GAIN * self.sides[2](along) + self.prior, None
         if self.rescorer is not None:
             corrections, quality = self.rescorer(along)
@@ -94,7 +96,7 @@ class Refiner(nn.Module):
         ranks = best
         if config.rescore:  # a box that is left out loses its score, so duplicates must go first
             ranks = best + (priors.peaks(best[..., 0]).unsqueeze(2) & (best >= config.min_score))
-        rows = best_rows(ranks, config.boxes, 0 if self.fixed_cost else config.min_score)
+        rows = best_rows(ranks, config.boxes, 0 if self.fixed_shapes else config.min_score)
         rough = refined = boxes.gather(1, rows.expand(-1, -1, 4))
         for _ in range(config.passes):
             refined, quality = self(features, refined)

@@ -172,5 +172,3 @@ def _workers(config: Config, facts: Facts) -> Choice:
     if facts.machine.device == "cpu":
         return Choice("train.workers", min(cores // 8, 2), "the model needs the cores")
     return Choice("train.workers", min(max(cores - 1, 0), 12), "to feed the GPU")
-
-

@@ -42,7 +42,9 @@ def budget(config: Config, facts: Facts) -> Iterator[Choice]:
             f"machine is {least} ms."
         )
     yield from rungs[rung]
-    yield Choice("train.budget_ms", limit, f"untrained, the model takes {milliseconds(rung):.1f} ms")
+    yield Choice(
+        "train.budget_ms", limit, f"untrained, the model takes {milliseconds(rung):.1f} ms"
+    )
 
 
 def _savings(config: Config, facts: Facts, reason: str) -> Iterator[list[Choice]]:

@@ -42,11 +42,11 @@ def worth(config: Config, facts: Facts) -> Iterator[Choice]:
     """Leave an optional ViT out where the convolutions alone do better in the time."""
     if not facts.free or config.model.context.name is None:
         return
+    seconds = 60 * (config.train.minutes or math.inf)
     if has_tiny_objects(config, facts):
         yield from without(config, "its tokens would be larger than the objects")
-    elif config.train.minutes is not None and _obstacle(config, facts):
-        if UNCACHED_EPOCHS * _seconds(config, facts) > 60 * config.train.minutes:
-            yield from without(config, "there is no time for it on so many images")
+    elif _obstacle(config, facts) and UNCACHED_EPOCHS * _seconds(config, facts) > seconds:
+        yield from without(config, "there is no time for it on so many images")
 
 
 def without(config: Config, reason: str) -> Iterator[Choice]:

@@ -12,28 +12,25 @@ from detcli.models.losses.dense import outside_regions
 from detcli.models.overlap import iou
 from detcli.models.refiner import Refiner
 
-COPIES, PROPOSALS = 20, 12  # per image
-NOISE = (0.04, 0.18)  # the range of a copy's error, in box sizes: a later pass starts near the truth
+SAMPLES, PIXELS = (8, 32), 1500  # one per so many pixels of an image, within this range
+PROPOSED = 3 / 8  # of the samples; the others are copies
+NOISE = (0.04, 0.18)  # the range of a copy's error, in box sizes; later passes start close
 MATCH = 0.35  # the IoU from which a proposal learns an object's sides
 QUALITY = (0.45, 0.95)  # the IoUs of quality 0 and 1: those between which AP rises
 WEIGHT = 4.0
 
 
-@torch.no_grad()
-def proposals(output: DenseOutput, scores: Tensor) -> Tensor:
-    """`xyxy` boxes (B, K, 4), drawn from a head's priors by their `scores` (B, P, C)."""
-    chances = scores.amax(2).clamp(min=1e-6) ** 1.5
-    # The largest of these are a weighted draw without replacement.
-    keys = chances / torch.empty_like(chances).exponential_()
-    prior = keys.topk(min(PROPOSALS, keys.shape[1])).indices
-    return output.boxes_at(torch.arange(len(prior), device=prior.device)[:, None], prior)
-
-
 def refinement_losses(
-    refiner: Refiner, maps: list[Tensor], batch: Batch, proposed: Tensor
+    refiner: Refiner, maps: list[Tensor], batch: Batch, output: DenseOutput, scores: Tensor
 ) -> dict[str, Tensor]:
-    """The error of the refined sides in box sizes, and that of the predicted quality."""
-    parts = zip(_copies(batch.objects), _matched(proposed, batch.objects))
+    """The error of the refined sides in box sizes, and that of the predicted quality.
+
+    `output` is the dense head's, and `scores` (B, P, C) are its scores.
+    """
+    count = min(max(batch.images[0, ..., 0].numel() // PIXELS, SAMPLES[0]), SAMPLES[1])
+    proposed = _proposals(output, scores, round(PROPOSED * count))
+    copies = _copies(batch.objects, count - proposed.shape[1])
+    parts = zip(copies, _matched(proposed, batch.objects))
     rough, truth, positive = (torch.cat(part, 1) for part in parts)
     boxes, quality = refiner(refiner.read(maps), rough)
     errors = ((boxes - truth).abs() / _sizes(truth)).sum(2)
@@ -50,15 +47,25 @@ def refinement_losses(
     return losses | {"quality": F.binary_cross_entropy_with_logits(quality, wanted, known)}
 
 
-def _copies(objects: Objects) -> tuple[Tensor, Tensor, Tensor]:
+@torch.no_grad()
+def _proposals(output: DenseOutput, scores: Tensor, count: int) -> Tensor:
+    """`xyxy` boxes (B, K, 4), drawn from a head's priors by their scores."""
+    chances = scores.amax(2).clamp(min=1e-6) ** 1.5
+    # The largest of these are a weighted draw without replacement.
+    keys = chances / torch.empty_like(chances).exponential_()
+    prior = keys.topk(min(count, keys.shape[1])).indices
+    return output.boxes_at(torch.arange(len(prior), device=prior.device)[:, None], prior)
+
+
+def _copies(objects: Objects, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """Rough boxes (B, K, 4), the objects (B, K, 4) that they stand for, and which do (B, K)."""
     counts, device = torch.tensor(objects.counts)[:, None], objects.boxes.device
-    rows = (counts.cumsum(0) - counts + torch.rand(len(counts), COPIES) * counts).long()
+    rows = (counts.cumsum(0) - counts + torch.rand(len(counts), count) * counts).long()
     rows, present = (to_device(values, device) for values in (rows, counts > 0))
     truth = F.pad(objects.boxes, (0, 0, 0, 1))[rows]  # an image may have no objects
     noise = torch.empty_like(truth[..., :1]).uniform_(*NOISE)
     rough = truth + _sizes(truth) * noise * torch.randn_like(truth).clamp(-2, 2)
-    return rough, truth, present.expand(-1, COPIES)
+    return rough, truth, present.expand(-1, count)
 
 
 def _matched(boxes: Tensor, objects: Objects) -> tuple[Tensor, Tensor, Tensor]:
