@@ -25,6 +25,7 @@ Whole = Annotated[int, Meta(ge=0, lt=2**32)]
 Width = Annotated[int, Meta(ge=1, le=4096)]
 Depth = Annotated[int, Meta(ge=0, le=32)]
 Stride = Literal[4, 8, 16, 32, 64, 128]
+DEFAULT = "accurate"  # the bundled config that a run takes if it is given none
 INFERENCE_KEYS = ("model.nms", "model.vote", "model.mirror")  # of `model`, these need no training
 MissingLabels = Literal["auto", "background", "skip"]  # what an absent label file means
 Overrides = Mapping[str, Any] | Iterable[str]

@@ -67,7 +67,7 @@ class Clock:
         seconds = min(self.validation, LOOK_SHARE * 60 * self.minutes)
         if self.state.seconds + seconds < FIRST_LOOK * 60 * self.minutes:
             return 0
-        return seconds / self.validation
+        return 1 if seconds == self.validation else seconds / self.validation
 
     def may_validate(self) -> bool:
         """Always at the end, and after each epoch; but a timed run only spares a share for it."""

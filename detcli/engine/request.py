@@ -8,7 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from detcli.config import INFERENCE_KEYS, Config, find_config, flatten, load_config, refuse_unused
+from detcli.config import (
+    DEFAULT,
+    INFERENCE_KEYS,
+    Config,
+    find_config,
+    flatten,
+    load_config,
+    refuse_unused,
+)
 from detcli.console import log
 from detcli.data.augment import resolve_augmentations
 from detcli.data.read import Paths, locate
@@ -19,7 +27,6 @@ from detcli.files import PathLike
 from detcli.inference.card import HUB, Card, read_card
 from detcli.sources import Model, find_checkpoint, is_hub_model, open_model
 
-DEFAULT = "accurate"
 # What `--resume` may change. The data may have moved: its digest tells whether it is the same.
 CHANGEABLE = {
     *(f"data.{key}" for key in ("path", "images", "cache_gb")),

@@ -105,9 +105,9 @@ class Refiner(nn.Module):
         boxes = boxes.scatter(1, rows.expand(-1, -1, 4), torch.where(due, refined, rough))
         if quality is None:
             return boxes, scores
-        factors = (quality.sigmoid().unsqueeze(2) * due).clamp(min=LEAST_QUALITY)
-        least = torch.full_like(best, LEAST_QUALITY)
-        return boxes, scores * least.scatter(1, rows, factors)
+        # Not `zeros_like`, whose shape the ONNX exporter takes for a constant.
+        factors = (0 * best).scatter(1, rows, quality.sigmoid().unsqueeze(2) * due)
+        return boxes, scores * factors.clamp(min=LEAST_QUALITY)
 
 
 class _Rescorer(nn.Module):

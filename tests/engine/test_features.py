@@ -5,9 +5,11 @@ import pytest
 import torch
 
 import detcli
+from detcli.engine import outputs
 from detcli.engine.batches import Batches
 from detcli.engine.feature_cache import FeatureCache
 from detcli.engine.group import Group
+from detcli.engine.latency import Latency
 from detcli.models.backbones.hybrid import FrozenViT
 from detcli.models.checkpoint import read_tensors
 from tests.models.parts import TINY, TINY_CONTEXT, training_images
@@ -37,6 +39,7 @@ def test_cached_tokens_follow_the_pixels(tiny_data, seed):
 
 def test_each_image_meets_the_vit_once_and_the_score_is_true(tiny_data, monkeypatch, notes):
     calls, tokens = [], FrozenViT.forward
+    monkeypatch.setattr(outputs, "measure_latency", lambda *_: Latency(1, "torch"))
     monkeypatch.setattr(FrozenViT, "forward", lambda self, x: calls.extend(x) or tokens(self, x))
     run = detcli.train("accurate", data=tiny_data, epochs=2, overrides=SETTINGS)
     assert len(calls) == 12 + 5

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from detcli.config import flatten, load_config
 from detcli.engine.machine import Machine
 from detcli.engine.plan import make_plan
+from detcli.errors import UserError
 from tests.machines.journey import CONFIGS
 from tests.models.parts import planned
 
@@ -99,9 +101,89 @@ def test_voting_and_flip_tta_are_off_where_they_do_not_pay(tiny_data, change, vo
 )
 def test_tokens_get_coarser_if_they_then_fit_disk_and_time(tiny_data, settings, cell, cached):
     cost = {"token_bytes": 1000, "token_seconds": 0.01}
-    plan, splits = planned("accurate", tiny_data, "data.size=256", *settings, **cost)
+    settings = ["data.size=256", "model.context.optional=false", *settings]
+    plan, splits = planned("accurate", tiny_data, *settings, **cost)
     assert (plan.config.model.context.cell, plan.cache_tokens) == (cell, cached)
     slower = Machine(token_bytes=1000, token_seconds=1)
     assert (
         make_plan(plan.config, splits.train, splits.val, slower, resumed=True).config == plan.config
     )
+
+
+def plan_for(splits, *settings, config="accurate", **machine):
+    asked = load_config(config, settings)
+    return make_plan(asked, splits.train, splits.val, Machine(**machine))
+
+
+@pytest.fixture(scope="module")
+def photos(tiny_data):
+    """The tiny data, as if its images had 3,000 pixels."""
+    splits = planned("accurate", tiny_data)[1]
+    train, val = (replace(t, sizes=t.sizes * 12, xywh=t.xywh * 12) for t in splits[:2])
+    return splits._replace(train=train, val=val)
+
+
+def test_tiny_objects_get_large_images_crops_and_no_vit(photos):
+    sides = np.tile([0, 0, 48, 48], (len(photos.train.xywh), 1))
+    tiny = photos._replace(
+        train=replace(photos.train, xywh=photos.train.xywh * [1, 1, 0, 0] + sides)
+    )
+    config = plan_for(tiny).config
+    assert (config.data.size, config.data.crop, config.model.context.name) == (1536, 128, None)
+    assert config.data.augment["mosaic"]["p"] == 0 and config.train.thaw < 2500
+    assert plan_for(tiny, device="cuda").config.data.crop == 384
+    assert 640 < plan_for(tiny, "train.minutes=0.05").config.data.size < 1536  # val must fit
+    assert plan_for(tiny, "train.thaw=7").config.train.thaw == 7
+    assert plan_for(tiny, "data.crop=0").config.data.size == 640
+    for fixed in ("model.context.optional=false", "train.start_from=earlier"):
+        assert plan_for(tiny, fixed).config.model.context.name is not None
+    usual = plan_for(photos).config
+    assert usual.data.crop == 0 and usual.model.context.name is not None
+
+
+def test_the_vit_is_left_out_if_there_is_no_time_for_it(photos):
+    cost = {"token_bytes": 1000, "token_seconds": 0.01}
+    names = [
+        plan_for(photos, f"train.minutes={minutes}", **cost).config.model.context.name
+        for minutes in (0.2, 5)
+    ]
+    assert names == [None, "vit_small_patch14_dinov2"]
+
+
+def made_up_latency(config):
+    model, area = config.model, (config.data.size / 416) ** 2
+    vit = 0 if model.context.name is None else 200 * area * (16 / model.context.cell) ** 2
+    refiner = model.refiner.passes * model.refiner.boxes / 20
+    return vit + (10 * area + refiner) * (2 if model.mirror else 1)
+
+
+@pytest.mark.parametrize(
+    ("budget", "mirror", "passes", "cell", "size"),
+    [
+        (300, True, 2, 16, 416),
+        (250, False, 2, 16, 416),
+        (100, False, 1, 26, 416),
+        (20, False, 1, None, 416),
+        (7, False, 1, None, 288),
+    ],
+)
+def test_a_budget_gives_up_the_least_that_it_must(photos, budget, mirror, passes, cell, size):
+    timed = []
+
+    def latency(config):
+        timed.append(config)
+        return made_up_latency(config)
+
+    config = plan_for(photos, f"train.budget_ms={budget}", latency=latency).config
+    model = config.model
+    found = (model.mirror, model.refiner.passes, model.context.name and model.context.cell)
+    assert (*found, config.data.size) == (mirror, passes, cell, size)
+    assert made_up_latency(config) <= budget and len(timed) <= 5
+
+
+def test_a_budget_that_cannot_be_met_is_refused_with_one_that_can(photos):
+    for settings, least in (([], 2), (["data.size=416"], 12)):
+        with pytest.raises(UserError, match=f"machine is {least} ms"):
+            plan_for(photos, "train.budget_ms=1", *settings, latency=made_up_latency)
+        plan = plan_for(photos, f"train.budget_ms={least}", *settings, latency=made_up_latency)
+        assert made_up_latency(plan.config) <= least

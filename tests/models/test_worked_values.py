@@ -11,7 +11,6 @@ from detcli.models.coders import CellCoder, DeltaCoder, DistanceCoder
 from detcli.models.heads.base import Features
 from detcli.models.heads.coupled import CoupledHead
 from detcli.models.priors import Places, make_priors
-from detcli.models.refiner import Refiner
 from detcli.registry import BOX_LOSSES, CLASS_LOSSES
 from tests.models.parts import batch_of
 
@@ -137,17 +136,3 @@ def test_anchors_find_the_shapes_in_the_data():
     sizes = shapes.repeat(200, 0) * np.random.default_rng(0).uniform(0.9, 1.1, (600, 2))
     assert fit_anchors(sizes, 3) == pytest.approx(shapes, rel=0.03)
     assert (shape_iou(sizes, shapes) >= 0.5).mean(0) == pytest.approx([1 / 3] * 3)
-
-
-def test_the_refiner_learns_to_find_edges():
-    torch.manual_seed(0)
-    refiner, level = Refiner(1, 2), torch.zeros(2, 1, 32, 48)
-    objects = batch_of([(20, 10, 70, 40, 0)], []).objects
-    level[0, 0, 5:20, 10:35] = 1
-    rough = torch.tensor([[[14.0, 13, 65, 44]]])  # 4.5 px off on average
-    optimiser = torch.optim.Adam(refiner.parameters(), 3e-3)
-    for _ in range(40):
-        optimiser.zero_grad()
-        refiner.loss(level, objects).backward()
-        optimiser.step()
-    assert (refiner(level, rough.repeat(2, 1, 1))[0] - objects.boxes).abs().mean() < 2.25

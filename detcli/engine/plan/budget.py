@@ -59,8 +59,6 @@ def _savings(config: Config, facts: Facts, reason: str) -> Iterator[list[Choice]
             yield [Choice("model.context.cell", cell, reason)]
         if facts.free:
             yield list(vit.without(config, reason))
-    if facts.free and model.neck.get("channels", 0) > 64 and "blocks" in model.neck:
-        yield [Choice("model.neck.channels", 64, reason), Choice("model.neck.blocks", 1, reason)]
     if facts.asked.data.size == "auto" and not config.data.tile:
         for smaller in range((size - 1) // 32 * 32, SMALLEST - 1, -32):
             yield [Choice("data.size", smaller, reason)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from detcli.config import Config, flatten, load_config
+from detcli.config import DEFAULT, Config, flatten, load_config
 from detcli.data.mirror import Mirrored
 from detcli.data.table import Table
 from detcli.engine.machine import Machine
@@ -43,8 +43,8 @@ def applied(config: Config, choices: Iterable[Choice]) -> Config:
 
 
 def unless_set(config: Config, values: dict[str, Any], reason: str) -> Iterator[Choice]:
-    """Choices for those of the keys that still have their defaults."""
-    own, defaults = flatten(config), flatten(Config())
+    """Choices for those of the keys that are still as the default recipe has them."""
+    own, recipe = flatten(config), flatten(load_config(DEFAULT))
     for key, value in values.items():
-        if own[key] == defaults[key]:
+        if own.get(key) == recipe[key]:
             yield Choice(key, value, reason)

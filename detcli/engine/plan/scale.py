@@ -14,7 +14,7 @@ TINY = 16  # pixels: objects are tiny if half of their shorter sides are below i
 AMPLE = 24  # pixels, which 80% of tiny objects are brought up to
 LARGEST_CROPPED = 2048
 VALIDATION_SHARE, PIXEL_SECONDS = 0.1, 1e-7  # of a timed run; core seconds to predict on a pixel
-CROP = 3  # a crop's side, in longer sides of all but the largest tenth of the objects
+CROP = 2  # a crop's side, in longer sides of all but the largest tenth of the objects
 LEAST_CROP = {"cpu": 128, "cuda": 384, "mps": 384}
 
 

@@ -17,7 +17,6 @@ FIRST_SHARE = 0.13  # of a timed run, that tokens may take before its first AP
 FIRST_IMAGES = 32  # training starts on at least so many
 COARSEST_CELL = 32  # pixels per token
 UNCACHED_EPOCHS = 4  # with time for fewer, a ViT that runs at every step does not pay
-# With no ViT to lean on, the backbone must learn more, and sooner.
 ALONE = {"model.backbone.freeze": 2, "train.thaw": 400, "train.backbone_lr": 0.2}
 
 
@@ -53,6 +52,7 @@ def without(config: Config, reason: str) -> Iterator[Choice]:
     """The choices that leave the ViT out."""
     yield Choice("model.context.name", None, f"no ViT: {reason}")
     yield from unless_set(config, ALONE, "without a ViT, the backbone must learn more")
+    yield from unless_set(config, {"model.neck.channels": 64}, "it has fewer features to merge")
 
 
 def token_cache(config: Config, facts: Facts) -> Choice:
