@@ -40,9 +40,12 @@ model.train(data="data/data.yaml", imgsz=640, epochs=50, batch=4, cache="ram", p
 """
 PEER_EXPORTS = """
 from ultralytics import YOLO
-YOLO("yolo26n.yaml").save("peer.pt")
-for runtime in ("onnx", "openvino"):
-    YOLO("peer.pt").export(format=runtime, imgsz=640, dynamic=True, simplify=False)
+from ultralytics.nn.tasks import DetectionModel
+model = YOLO("yolo26n.yaml")
+model.model = DetectionModel("yolo26n.yaml", nc=1)  # its fastest
+model.save("peer.pt")
+YOLO("peer.pt").export(format="onnx", imgsz=640, dynamic=True, simplify=False)
+YOLO("peer.pt").export(format="openvino", imgsz=640, dynamic=True)
 """
 # From an array to boxes, in the faster runtime. Untrained, it has no boxes to return.
 PEER_LATENCY = """
