@@ -34,6 +34,7 @@ class Kind(IntEnum):
 
 
 ERRORS = tuple(Kind)[2:]
+FALSE_NEGATIVE = "false negative"  # the one error that is an object, and no detection
 
 
 @dataclass(frozen=True)
@@ -66,30 +67,45 @@ class Analysis:
             fixed = self._ap50(label, tp | mended, ignored | (own & ~mended), ~table.ignored)
             lost[kind.title] = max(fixed - base, 0)
         without = self._ap50(results.label, tp, ignored, ~table.ignored & ~fn)
-        lost["false negative"] = max(without - base, 0)
+        lost[FALSE_NEGATIVE] = max(without - base, 0)
         return lost
+
+    def confused(self, threshold: float) -> np.ndarray:
+        """The best wrong-class detection on each object that is not found at a score."""
+        score = self.results.score
+        rows = np.flatnonzero((self.kind == Kind.WRONG_CLASS) & (score >= threshold))
+        rows = rows[self.found_at[self.target[rows]] < threshold]
+        rows = rows[np.argsort(-score[rows], kind="stable")]
+        return rows[np.unique(self.target[rows], return_index=True)[1]]
 
     def confusion(self, threshold: float) -> np.ndarray:
         """(C + 1, C + 1) counts at a score: rows are truth, columns detections, the last none."""
-        table, none = self.table, len(self.table.classes)
+        table, label, none = self.table, self.results.label, len(self.table.classes)
         shown = (self.results.score >= threshold) & (self.kind != Kind.IGNORED)
-        truth = np.full(len(shown), none)
-        claimed = table.ignored | (self.found_at >= threshold)
-        truth[self.kind == Kind.TRUE_POSITIVE] = self.results.label[self.kind == Kind.TRUE_POSITIVE]
-        confused = np.flatnonzero(shown & (self.kind == Kind.WRONG_CLASS))
-        for row in confused[np.argsort(-self.results.score[confused], kind="stable")]:
-            if not claimed[target := self.target[row]]:
-                claimed[target], truth[row] = True, table.label[target]
+        truth = np.where(self.kind == Kind.TRUE_POSITIVE, label, none)
+        confused, undetected = self.confused(threshold), self.false_negatives(threshold)
+        truth[confused] = table.label[self.target[confused]]
+        undetected[self.target[confused]] = False
         matrix = np.zeros((none + 1, none + 1), np.int64)
-        np.add.at(matrix, (truth[shown], self.results.label[shown]), 1)
-        np.add.at(matrix, (table.label[~claimed], none), 1)
+        np.add.at(matrix, (truth[shown], label[shown]), 1)
+        np.add.at(matrix, (table.label[undetected], none), 1)
         return matrix
+
+    def false_negatives(self, threshold: float) -> np.ndarray:
+        """(M,) the objects that are not found at a score."""
+        return ~self.table.ignored & (self.found_at < threshold)
+
+    def counts(self, threshold: float) -> dict[str, int]:
+        """The errors of each kind at a score, under the names that `lost_ap` gives them."""
+        kinds = np.bincount(self.kind[self.results.score >= threshold], minlength=len(Kind))
+        counts = {kind.title: int(kinds[kind]) for kind in ERRORS}
+        return counts | {FALSE_NEGATIVE: int(self.false_negatives(threshold).sum())}
 
     def mistakes_per_image(self, threshold: float) -> np.ndarray:
         """(N,) false positives plus false negatives at a score."""
         table, results = self.table, self.results
         fp = results.image[(self.kind > Kind.IGNORED) & (results.score >= threshold)]
-        fn = table.image[~table.ignored & (self.found_at < threshold)]
+        fn = table.image[self.false_negatives(threshold)]
         return np.bincount(np.concatenate([fp, fn]), minlength=len(table))
 
     def suspects(self) -> np.ndarray:

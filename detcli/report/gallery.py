@@ -1,68 +1,77 @@
-"""The report's pictures: the worst images, and detections that put a label in doubt."""
+"""Which pictures the report embeds. The page loads the others from the dataset's own files."""
 
-import base64
 from typing import Any
 
 import numpy as np
 
-from detcli.data.images import ImageError, encode_image, read_image
-from detcli.metrics.analysis import Analysis, Kind
+from detcli.data.bands import Rule
+from detcli.metrics.analysis import Kind
+from detcli.report.cases import Cases
+from detcli.report.crops import SIDE, Crop, cut_crops
 
-WORST, SUSPECTS, SIZE = 12, 6, 480
-MOST_DETECTIONS = 300
-
-
-def worst_images(analysis: Analysis, threshold: float, scores: np.ndarray) -> list[dict[str, Any]]:
-    """The images with the most mistakes at the raw `threshold`. `scores` (D,) are those to show."""
-    mistakes = analysis.mistakes_per_image(threshold) * (analysis.table.files != "")
-    rows = [row for row in np.argsort(-mistakes, kind="stable")[:WORST] if mistakes[row]]
-    return [picture for row in rows if (picture := _picture(analysis, row, scores))]
-
-
-def suspect_labels(analysis: Analysis, scores: np.ndarray) -> list[dict[str, Any]]:
-    """The most confident detections that the labels contradict, each on its image."""
-    table, results, found = analysis.table, analysis.results, []
-    for row in analysis.suspects()[:SUSPECTS]:
-        name, target = table.classes[results.label[row]], analysis.target[row]
-        said = "has no label" if target < 0 else f"is labelled {table.classes[table.label[target]]}"
-        image = results.image[row]
-        picture = _picture(analysis, image, scores) or {"name": table.names[image]}
-        box = results.xywh[row].round(1).tolist()
-        found.append({**picture, "box": box, "caption": f"{name} at {scores[row]:.2f} {said}"})
-    return found
+WORST, WHOLE_SIDE = 12, 480
+FIRST_PAGE = 30  # cases, as in cases.js
+TRUE_POSITIVES = 6  # of each class
+# These bound the time: decoding takes about 5 ms a megapixel, and a crop 1 ms.
+MOST_CROPS, MOST_PIXELS, LEAST_PIXELS = 1000, 200e6, 0.3e6
+CROP_BYTES = 60  # of JSON around each crop
 
 
-def _picture(analysis: Analysis, row: int, scores: np.ndarray) -> dict[str, Any] | None:
-    table, results = analysis.table, analysis.results
-    try:
-        pixels, _ = read_image(table.files[row], SIZE)
-    except ImageError:
-        return None  # a results file can be scored without its images
-    own = np.flatnonzero((results.image == row) & (analysis.kind != Kind.IGNORED))
-    tp = analysis.kind == Kind.TRUE_POSITIVE
-    found = {analysis.target[i]: scores[i] for i in own[tp[own]]}
-    best = own[np.argsort(-scores[own], kind="stable")]
-    shown = [i for n, i in enumerate(best) if n < MOST_DETECTIONS or tp[i]]
-    return {
-        "name": table.names[row],
-        "size": table.sizes[row].tolist(),
-        "jpeg": base64.b64encode(encode_image(pixels, quality=75)).decode(),
-        "objects": [
-            {
-                "box": table.xywh[i].round(1).tolist(),
-                "label": table.label[i],
-                "ignored": table.ignored[i],
-                "found": found.get(i),
-            }
-            for i in range(table.starts[row], table.starts[row + 1])
+def embedded_pictures(cases: Cases, rule: Rule, most_bytes: int) -> dict[str, Any]:
+    """The `whole` worst images by their place in the list, and `crops` by their box's row."""
+    table = cases.table
+    worst = cases.images[(cases.mistakes > 0) & (table.files[cases.images] != "")][:WORST]
+    rows = _by_priority(cases)
+    rows = rows[table.files[cases.image[rows]] != ""]
+    rows = rows[np.isin(cases.image[rows], _decodable(cases, worst, rows))][:MOST_CROPS]
+    own, target = cases.xyxy[rows], cases.xyxy[cases.target[rows]]
+    around = np.hstack([np.minimum(own, target)[:, :2], np.maximum(own, target)[:, 2:]])
+    crops = cut_crops(
+        table,
+        np.concatenate([worst, cases.image[rows]]),
+        np.vstack([np.pad(table.sizes[worst], ((0, 0), (2, 0))), around]),
+        rule=rule,
+        side=np.repeat([WHOLE_SIDE, SIDE], [len(worst), len(rows)]),
+        most_bytes=most_bytes - CROP_BYTES * (len(worst) + len(rows)),
+    )
+    places = np.searchsorted(np.sort(cases.images), worst)
+    return {"whole": _keyed(places, crops), "crops": _keyed(rows, crops[len(worst) :])}
+
+
+def _by_priority(cases: Cases) -> np.ndarray:
+    """The cases that deserve a crop: the first page of all errors, then that of each kind, and
+    then the cases of each class and kind in turn."""
+    rows = cases.at_threshold()
+    kind, right = cases.kind[rows], cases.kind[rows] == Kind.TRUE_POSITIVE
+    turn = _ranks(cases.label[rows] * (kind.max(initial=0) + 1) + kind)
+    priority = np.select(
+        [
+            right,
+            _ranks(right) < FIRST_PAGE,
+            _ranks(kind) < FIRST_PAGE,
+            cases.suspect[rows] & (_ranks(cases.suspect[rows]) < FIRST_PAGE),
         ],
-        "detections": [
-            {
-                "box": results.xywh[i].round(1).tolist(),
-                "label": results.label[i],
-                "score": scores[i],
-                "kind": Kind(analysis.kind[i]).title,
-            }
-            for i in shown
-        ],
-    }
+        [turn + FIRST_PAGE, -2, -1, -1],
+        turn,
+    )
+    order = np.argsort(priority, kind="stable")
+    return rows[order][(~right | (turn < TRUE_POSITIVES))[order]]
+
+
+def _decodable(cases: Cases, worst: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The images that there is time to decode: the `worst`, and those of the first `rows`."""
+    images = np.array(list(dict.fromkeys([*worst.tolist(), *cases.image[rows].tolist()])), np.int64)
+    pixels = np.cumsum(np.maximum(cases.table.sizes[images].prod(1), LEAST_PIXELS))
+    return images[(pixels <= MOST_PIXELS) | (np.arange(len(images)) < len(worst) + FIRST_PAGE)]
+
+
+def _ranks(groups: np.ndarray) -> np.ndarray:
+    """Each item's place among the items of its group."""
+    order = np.argsort(groups, kind="stable")
+    ranks = np.empty(len(groups), np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return ranks
+
+
+def _keyed(keys: np.ndarray, crops: list[Crop | None]) -> dict[int, Crop]:
+    return {key: crop for key, crop in zip(keys.tolist(), crops) if crop}

@@ -1,0 +1,131 @@
+"""The commands that a report offers, as words. Paths are absolute, so they run in any folder."""
+
+import json
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from detcli.config import DataConfig
+from detcli.data.demo import DEMO_SETS
+from detcli.data.split_names import split_named
+from detcli.data.table import Table
+from detcli.inference.card import Card, read_card
+from detcli.report.plots import History
+
+LEAST_MINUTES, USUAL_MINUTES = 10, 30
+
+
+class Blank(NamedTuple):
+    """A word that the report cannot know, with a field on the page to fill it in."""
+
+    title: str
+    value: str
+
+
+Words = list[str | Blank]
+PHOTOS = Blank("Folder of new photos", "PHOTOS")
+
+
+@dataclass(frozen=True)
+class Commands:
+    """What the commands are about."""
+
+    scored: DataConfig
+    trained: DataConfig  # never the scored data in its place, which may be a test set
+    guessed: bool  # whether the dataset's path is a guess
+    model: str | None  # a run, checkpoint or ONNX file
+    size: int | None  # the image size of a model that can be trained on
+    minutes: int  # for a longer run
+    example: Blank  # what to predict on
+
+    @staticmethod
+    def of(title: str, table: Table, card: Card | None, history: History) -> "Commands":
+        """For the report on `title`: a run folder, a model or a results file."""
+        path = Path(_absolute(title))
+        checkpoint = path / "best.safetensors" if path.is_dir() else path
+        scored = trained = card.config.data if card else DataConfig(path=_dataset_of(table))
+        model, size, spent = None, None, None
+        if card and checkpoint.is_file():
+            model, spent = str(path), card.config.train.minutes
+            if checkpoint.suffix.lower() != ".onnx":
+                trained, size = read_card(checkpoint).config.data, card.preprocessing.size
+        if history and (seconds := history[-1].get("seconds")):
+            spent = seconds / 60
+        minutes = max(5 * math.ceil(2 * spent / 5), LEAST_MINUTES) if spent else USUAL_MINUTES
+        image = next(map(_absolute, filter(None, table.files)), PHOTOS.value)
+        example = Blank("Images or video to predict on", image)
+        return Commands(scored, trained, card is None, model, size, minutes, example)
+
+    def train(self, size: int | None = None) -> Words:
+        """Train the most accurate model that a longer run allows."""
+        data = self.trained
+        words: Words = ["detcli", "train", *self._data(data, "--data")]
+        words += ["--minutes", str(self.minutes)]
+        if size:
+            words += ["--size", str(size)]
+        if data.tile:
+            words += ["--tile", str(data.tile)]
+        for key in ("rename", "missing_labels", "skip_bad_images"):
+            if (value := getattr(data, key)) != getattr(DataConfig(), key):
+                words += ["--set", f"data.{key}={json.dumps(value, ensure_ascii=False)}"]
+        return words
+
+    def train_on(self) -> Words:
+        """Go on from the model's weights, if it has any to train."""
+        if not (self.model and self.size):
+            return self.train()
+        return [*self.train(self.size), "--from", self.model]
+
+    def check(self) -> Words:
+        """Draw the labels on their images."""
+        return ["detcli", "data", "check", *self._data(self.trained), "--out", "sheet.jpg"]
+
+    def audit(self) -> Words:
+        """Look for bad labels in every split."""
+        out = f"audit-{self.scored.name}"
+        return ["detcli", "data", "audit", *self._data(self.scored), "--out", out]
+
+    def label(self) -> Words:
+        """Let the model label new photos. Without a model, train one first."""
+        if not self.model:
+            return self.train()
+        out = f"labelled-{self.trained.name}"
+        return ["detcli", "label", PHOTOS, "--model", self.model, "--out", out]
+
+    def tune_nms(self) -> Words:
+        """Try NMS settings. Those of an ONNX file or another tool are out of reach."""
+        if not (self.model and self.size):
+            return self.train()
+        return ["detcli", "nms-bench", "--model", self.model]
+
+    def predict(self) -> Words:
+        """Run the model on one image; empty without a model."""
+        return ["detcli", "predict", self.example, "--model", self.model] if self.model else []
+
+    def _data(self, data: DataConfig, *option: str) -> Words:
+        """The dataset's paths, each after the `option` if there is one, and its images."""
+        words: Words = []
+        for path in data.paths:
+            place = path if path in DEMO_SETS else _absolute(path)
+            words += [*option, Blank("Dataset", place) if self.guessed else place]
+        return [*words, "--images", _absolute(data.images)] if data.images else words
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _dataset_of(table: Table) -> str:
+    """The likeliest path of the whole dataset: its one file of labels, unless that is one split's;
+    else the folder that holds both labels and images, or the one above if that is a split's."""
+    sources = {_absolute(source) for source in set(table.sources)}
+    first = Path(min(sources))
+    if len(sources) == 1 and not (split_named(first.stem) or split_named(first.parent.name)):
+        return str(first)
+    # Images that lie far from the labels say nothing of the dataset's folder.
+    near = str(first.parents[:3][-1])
+    files = (file for file in map(_absolute, filter(None, table.files)) if file.startswith(near))
+    root = Path(os.path.commonpath([*sources, *files]))
+    return str(root.parent if root.is_dir() and split_named(root.name) else root)
