@@ -5,7 +5,6 @@ it and to open it in Chromium. It fails if the page passes 10 MB or takes over a
 import argparse
 import os
 import shutil
-import statistics
 import sys
 import tempfile
 import time
@@ -41,22 +40,28 @@ def write_images(folder: Path, count: int) -> None:
         os.link(first, folder / f"{number:012d}.jpg")
 
 
-def open_in_browser(report: Path, rounds: int) -> tuple[list[float], list[float]]:
-    """Milliseconds from the request to the first paint with cases, and to those of one class."""
-    opened, filtered = [], []
+def open_in_browser(report: Path, rounds: int) -> np.ndarray:
+    """(rounds, 3) milliseconds: from the request to the first paint with cases, the CPU time of
+    the page's process until then, and from a click on a class to the paint of its cases."""
+    times = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for _ in range(rounds):
             page = browser.new_page(offline=True)
+            session = page.context.new_cdp_session(page)
+            session.send("Performance.enable")
             page.goto(report.as_uri())
-            opened.append(page.evaluate(OPENED))
+            opened = page.evaluate(OPENED)
+            used = {
+                m["name"]: m["value"] for m in session.send("Performance.getMetrics")["metrics"]
+            }
             listed = page.inner_text("#found")
-            filtered.append(page.evaluate(FILTERED))
+            times.append((opened, 1000 * used["ProcessTime"], page.evaluate(FILTERED)))
             crops = page.inner_text("#on-disk").partition(":")[0]
             whole = page.locator("#left-out").count() == 0
             page.close()
     print(f"{listed}, {'which are all' if whole else 'with some left out'}. {crops}.")
-    return opened, filtered
+    return np.array(times)
 
 
 def main() -> None:
@@ -75,12 +80,10 @@ def main() -> None:
         write_report(report, table, results, "results.json")
         seconds, megabytes = time.process_time() - begun, report.stat().st_size / 1e6
         print(f"{megabytes:.2f} MB, written in {seconds:.1f} CPU s")
-        opened, filtered = open_in_browser(report, rounds=5)
-    for title, times in (("Opens", opened), ("Shows a class's cases", filtered)):
-        print(
-            f"{title} in {statistics.median(times):.0f} ms ({min(times):.0f} to {max(times):.0f})"
-        )
-    if megabytes >= 10 or statistics.median(opened) > 1000:
+        times = open_in_browser(report, rounds=3)
+    for title, column in zip(("Opening", "its CPU time", "Showing a class's cases"), times.T):
+        print(f"{title}: {np.median(column):.0f} ms ({column.min():.0f} to {column.max():.0f})")
+    if megabytes >= 10 or np.median(times[:, 0]) > 1000:
         sys.exit("Over the limit.")
 
 

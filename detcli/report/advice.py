@@ -15,7 +15,7 @@ from detcli.report.plots import History
 
 MOST_STEPS, WORTH_SAYING = 4, 0.005
 LARGEST_SIZE = 1600
-SLACK, DOUBT = 0.15, 0.05  # worth a step: AP50 less AP, and the width of AP's range
+SLACK, DOUBT = 0.15, 0.1  # worth a step: AP50 less AP, and the width of AP's range
 
 
 class Step(NamedTuple):
@@ -59,9 +59,9 @@ def next_steps(
     if score.ap50 - (score.ap or 0) > SLACK and candidates[0] not in steps:
         text = f"AP is {score.ap:.2f} where AP50 is {score.ap50:.2f}. {tighter}"
         steps.append(Step(None, "The boxes could fit more tightly", text, commands.train()))
-    if spread is not None and (width := spread.high - spread.low) > DOUBT:
-        text = f"These leave AP uncertain by ±{width / 2:.2f}. {_more('photos', commands)}"
-        steps.append(Step(None, "Too few validation images", text, commands.label()))
+    if commands.size and spread and (width := spread.high - spread.low) > DOUBT:
+        text = f"These leave AP uncertain by ±{width / 2:.2f}. Cross-validation scores every image."
+        steps.append(Step(None, "Too few validation images", text, commands.cross_validate()))
     text = "Try the model on photos from real use, and add those that it gets wrong."
     return steps or [Step(None, "Little is left to win here", text, commands.label())]
 
@@ -69,7 +69,7 @@ def next_steps(
 def _more(photos: str, commands: Commands) -> str:
     """The sentence that goes with `commands.label`."""
     if commands.model:
-        return f"Let the model label more {photos}, and correct them."
+        return f"Gather more {photos}, let the model pick and label some, and correct those."
     return f"Label more {photos}, and train again."
 
 

@@ -15,6 +15,7 @@ from detcli.inference.card import Card, read_card
 from detcli.report.plots import History
 
 LEAST_MINUTES, USUAL_MINUTES = 10, 30
+PICK = "100"  # photos for one round of labelling
 
 
 class Blank(NamedTuple):
@@ -60,17 +61,12 @@ class Commands:
 
     def train(self, size: int | None = None) -> Words:
         """Train the most accurate model that a longer run allows."""
-        data = self.trained
-        words: Words = ["detcli", "train", *self._data(data, "--data")]
-        words += ["--minutes", str(self.minutes)]
-        if size:
-            words += ["--size", str(size)]
-        if data.tile:
-            words += ["--tile", str(data.tile)]
-        for key in ("rename", "missing_labels", "skip_bad_images"):
-            if (value := getattr(data, key)) != getattr(DataConfig(), key):
-                words += ["--set", f"data.{key}={json.dumps(value, ensure_ascii=False)}"]
-        return words
+        words: Words = ["detcli", "train", *self._training()]
+        return [*words, "--size", str(size)] if size else words
+
+    def cross_validate(self) -> Words:
+        """Score on every image."""
+        return ["detcli", "cross-validate", *self._training()]
 
     def train_on(self) -> Words:
         """Go on from the model's weights, if it has any to train."""
@@ -88,11 +84,11 @@ class Commands:
         return ["detcli", "data", "audit", *self._data(self.scored), "--out", out]
 
     def label(self) -> Words:
-        """Let the model label new photos. Without a model, train one first."""
+        """Let the model pick and label new photos. Without a model, train one first."""
         if not self.model:
             return self.train()
         out = f"labelled-{self.trained.name}"
-        return ["detcli", "label", PHOTOS, "--model", self.model, "--out", out]
+        return ["detcli", "label", PHOTOS, "--model", self.model, "--pick", PICK, "--out", out]
 
     def tune_nms(self) -> Words:
         """Try NMS settings. Those of an ONNX file or another tool are out of reach."""
@@ -104,12 +100,25 @@ class Commands:
         """Run the model on one image; empty without a model."""
         return ["detcli", "predict", self.example, "--model", self.model] if self.model else []
 
+    def _training(self) -> Words:
+        """The time to take, and the data as the run read it."""
+        data = self.trained
+        words: Words = [*self._data(data, "--data"), "--minutes", str(self.minutes)]
+        if data.tile:
+            words += ["--tile", str(data.tile)]
+        for key in ("rename", "missing_labels", "skip_bad_images"):
+            if (value := getattr(data, key)) != getattr(DataConfig(), key):
+                words += ["--set", f"data.{key}={json.dumps(value, ensure_ascii=False)}"]
+        return words
+
     def _data(self, data: DataConfig, *option: str) -> Words:
         """The dataset's paths, each after the `option` if there is one, and its images."""
         words: Words = []
         for path in data.paths:
-            place = path if path in DEMO_SETS else _absolute(path)
-            words += [*option, Blank("Dataset", place) if self.guessed else place]
+            if self.guessed:
+                words += [*option, Blank("Dataset", path)]
+            else:
+                words += [*option, path if path in DEMO_SETS else _absolute(path)]
         return [*words, "--images", _absolute(data.images)] if data.images else words
 
 
@@ -120,12 +129,11 @@ def _absolute(path: str) -> str:
 def _dataset_of(table: Table) -> str:
     """The likeliest path of the whole dataset: its one file of labels, unless that is one split's;
     else the folder that holds both labels and images, or the one above if that is a split's."""
-    sources = {_absolute(source) for source in set(table.sources)}
+    sources = set(map(_absolute, set(table.sources)))
     first = Path(min(sources))
     if len(sources) == 1 and not (split_named(first.stem) or split_named(first.parent.name)):
         return str(first)
-    # Images that lie far from the labels say nothing of the dataset's folder.
-    near = str(first.parents[:3][-1])
-    files = (file for file in map(_absolute, filter(None, table.files)) if file.startswith(near))
-    root = Path(os.path.commonpath([*sources, *files]))
+    root = Path(os.path.commonpath([*sources, *map(_absolute, filter(None, table.files))]))
+    if root != first and root not in first.parents[:3]:
+        return "DATA"  # the images lie far from the labels
     return str(root.parent if root.is_dir() and split_named(root.name) else root)

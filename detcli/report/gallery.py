@@ -12,8 +12,9 @@ from detcli.report.crops import SIDE, Crop, cut_crops
 WORST, WHOLE_SIDE = 12, 480
 FIRST_PAGE = 30  # cases, as in cases.js
 TRUE_POSITIVES = 6  # of each class
-# These bound the time: decoding takes about 5 ms a megapixel, and a crop 1 ms.
+# These bound the time: a JPEG takes about 6 ms a megapixel to decode, and a crop 1 ms to cut.
 MOST_CROPS, MOST_PIXELS, LEAST_PIXELS = 1000, 200e6, 0.3e6
+SLOWER = 4  # other formats, beside JPEG
 CROP_BYTES = 60  # of JSON around each crop
 
 
@@ -61,8 +62,10 @@ def _by_priority(cases: Cases) -> np.ndarray:
 def _decodable(cases: Cases, worst: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The images that there is time to decode: the `worst`, and those of the first `rows`."""
     images = np.array(list(dict.fromkeys([*worst.tolist(), *cases.image[rows].tolist()])), np.int64)
-    pixels = np.cumsum(np.maximum(cases.table.sizes[images].prod(1), LEAST_PIXELS))
-    return images[(pixels <= MOST_PIXELS) | (np.arange(len(images)) < len(worst) + FIRST_PAGE)]
+    pixels = np.maximum(cases.table.sizes[images].prod(1), LEAST_PIXELS)
+    jpeg = [file.lower().endswith((".jpg", ".jpeg")) for file in cases.table.files[images]]
+    work = np.cumsum(np.where(jpeg, pixels, SLOWER * pixels))
+    return images[(work <= MOST_PIXELS) | np.isin(images, worst)]
 
 
 def _ranks(groups: np.ndarray) -> np.ndarray:

@@ -49,6 +49,9 @@ def test_false_negatives_and_confusions(tmp_path):
     assert analysis.confusion(0.5).tolist() == [[1, 0, 1], [1, 0, 0], [0, 0, 0]]
     assert analysis.confusion(0.85).tolist() == [[1, 0, 1], [0, 0, 1], [0, 0, 0]]
     assert analysis.mistakes_per_image(0.5).tolist() == [3]
+    assert [analysis.confused(score).tolist() for score in (0.5, 0.85)] == [[1], []]
+    counts = {kind: count for kind, count in analysis.counts(0.5).items() if count}
+    assert counts == {"wrong class": 1, "false negative": 2}
 
 
 @pytest.mark.parametrize("seed", range(5))

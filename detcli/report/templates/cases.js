@@ -35,7 +35,7 @@ const suspects = new Set(columns.suspect.map((row) => boxes[row]));
 const confused = new Set(columns.confused.flatMap((row) => [boxes[row], boxes[row].target]));
 
 // As `Cases.at_threshold`, so that the first cases are those whose crops are embedded.
-const boxArea = ({ xyxy: [x1, y1, x2, y2] }) => (x2 - x1) * (y2 - y1);
+const boxArea = ({ xyxy }) => (xyxy[2] - xyxy[0]) * (xyxy[3] - xyxy[1]);
 const ordered = [
   ...boxes.filter((box) => box.kind !== FN && box.kind !== IGNORED).sort((a, b) => b.score - a.score),
   ...boxes.filter((box) => box.kind === FN).sort((a, b) => boxArea(b) - boxArea(a)),
@@ -155,14 +155,16 @@ function view(place) {
   state.shown = Math.max(Math.min(place, state.items.length - 1), 0);
   const item = state.items[state.shown];
   const image = item.image ?? item;
-  const name = image.address ? html("a", { href: image.address, target: "_blank" }, image.name) : image.name;
+  const name = address(image) ? html("a", { href: address(image), target: "_blank" }, image.name) : image.name;
   byId("viewer-title").textContent = describe(item).join(" · ");
   byId("viewer-file").replaceChildren(name, item.xyxy ? ` at [${item.xyxy.join(", ")}]` : "");
   byId("place").textContent = `${count(state.shown + 1)} of ${count(state.items.length)}`;
   byId("whole").hidden = wholeImages();
   byId("stage").replaceChildren(draw(item, true, pressed("whole")));
   byId("stage").classList.toggle("bare", !pressed("boxes"));
-  if (!viewer.open) viewer.showModal();
+  if (viewer.open) return;
+  viewer.showModal();
+  byId("on").focus();
 }
 
 // The address holds the filter, so that a link, a reload and the Back button all restore it.
