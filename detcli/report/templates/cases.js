@@ -55,8 +55,9 @@ function inCell(box, [truth, said]) {
   return said === box.label && truth === (box.kind === TP || confused.has(box) ? box.target.label : NO_CLASS);
 }
 
-// `items` are boxes, or images in the view of whole images. `shown` is the place of the viewer's.
-const state = { score: columns.threshold, label: null, cell: null, items: [], page: 0, shown: 0 };
+// `items` are boxes, or in the view of whole images those images, whose cases are then `picked`.
+// `shown` is the place of the item in the viewer.
+const state = { score: columns.threshold, label: null, cell: null, items: [], picked: new Set(), page: 0, shown: 0 };
 const wholeImages = () => form.view.value === "images";
 const pageSize = () => (wholeImages() ? 12 : 30);
 const pageCount = () => Math.max(Math.ceil(state.items.length / pageSize()), 1);
@@ -76,6 +77,7 @@ function applyFilter(page = 0) {
   for (const box of wanted) perImage[box.image.place] += 1;
   const worst = images.filter((image) => perImage[image.place]).sort((a, b) => perImage[b.place] - perImage[a.place]);
   state.items = wholeImages() ? worst : wanted;
+  state.picked = new Set(wholeImages() ? wanted : []);
   byId("shown").textContent = (state.score / 1000).toFixed(3);
   byId("found").textContent = `${cellTitle()}${plural(wanted.length, "case")} in ${plural(worst.length, "image")}`;
   showPage(page);
@@ -124,28 +126,32 @@ function describe(item) {
   return [scored(item), target && target.label !== label ? `${kind}; labelled ${classes[target.label]}` : kind];
 }
 
-// A card shows a case with the label that it is aimed at. The viewer adds the boxes around it.
+function outline(box, style = "") {
+  const colour = { [TP]: "tp", [IGNORED]: "ignored", [FN]: isCase(box) ? "fn" : "truth" }[box.kind] ?? "fp";
+  return [box.xyxy, `${colour} ${style}`, describe(box).join(": ")];
+}
+
+// A card shows what the filter picks, and what explains it. The viewer adds all other boxes.
 function draw(item, inViewer, whole = false) {
   const image = item.image ?? item;
-  const outline = (box, extra = "") => {
-    const colour = { [TP]: "tp", [IGNORED]: "ignored", [FN]: isCase(box) ? "fn" : "truth" }[box.kind] ?? "fp";
-    return [box.xyxy, `${colour} ${extra}`, describe(box).join(": ")];
-  };
-  const around = image.boxes.filter((box) => isCase(box) || box.kind === FN || box.kind === IGNORED);
+  const around = inViewer ? image.boxes.filter((box) => isCase(box) || [FN, IGNORED].includes(box.kind)) : [];
   const storedWhole = embedded.whole[image.place];
   // A browser shows a JPEG as the model saw it, but not a file of 16 bits.
   const sharper = inViewer && /\.jpe?g$/i.test(image.address);
   if (!item.image) {
-    const own = around.filter((box) => (state.label ?? box.label) === box.label);
-    return picture(image, wholeWindow(image), storedWhole, !storedWhole || sharper, own.map((box) => outline(box, "thin")));
+    const outlines = [
+      ...around.filter((box) => !state.picked.has(box)).map((box) => outline(box, "thin faint")),
+      ...image.boxes.filter((box) => state.picked.has(box)).map((box) => outline(box, "thin")),
+    ];
+    return picture(image, wholeWindow(image), storedWhole, !storedWhole || sharper, outlines);
   }
-  const others = inViewer ? around.filter((box) => box !== item && box !== item.target) : [];
-  const outlines = others.map((box) => outline(box, "thin faint"));
+  const rival = (item.target ?? item).nearest;
+  const others = new Set(rival && isCase(rival) ? [...around, rival] : around);
+  const outlines = [...others].filter((box) => box !== item && box !== item.target).map((box) => outline(box, "thin faint"));
   if (item.target) outlines.push([item.target.xyxy, "truth", `${classes[item.target.label]}: label`]);
   outlines.push(outline(item));
   const crop = embedded.crops[item.row];
-  const part = whole ? wholeWindow(image) : (crop?.[0] ?? windowAround(item));
-  const stored = whole ? storedWhole : crop;
+  const [part, stored] = whole ? [wholeWindow(image), storedWhole] : [crop?.[0] ?? windowAround(item), crop];
   return picture(image, part, stored ?? crop, !stored || sharper, outlines);
 }
 
