@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from detcli.config import DataConfig
+from detcli.config import DataConfig, flatten
 from detcli.data.demo import DEMO_SETS
 from detcli.data.split_names import split_named
 from detcli.data.table import Table
@@ -38,6 +38,7 @@ class Commands:
     guessed: bool  # whether the dataset's path is a guess
     model: str | None  # a run, checkpoint or ONNX file
     size: int | None  # the image size of a model that can be trained on
+    settings: Words  # with which the model was scored, where they are not its own
     minutes: int  # for a longer run
     example: Blank  # what to predict on
 
@@ -47,17 +48,19 @@ class Commands:
         path = Path(_absolute(title))
         checkpoint = path / "best.safetensors" if path.is_dir() else path
         scored = trained = card.config.data if card else DataConfig(path=_dataset_of(table))
-        model, size, spent = None, None, None
+        model, size, spent, settings = None, None, None, []
         if card and checkpoint.is_file():
             model, spent = str(path), card.config.train.minutes
             if checkpoint.suffix.lower() != ".onnx":
-                trained, size = read_card(checkpoint).config.data, card.preprocessing.size
+                own = read_card(checkpoint)
+                trained, size = own.config.data, own.preprocessing.size
+                settings = _settings(card, own)
         if history and (seconds := history[-1].get("seconds")):
             spent = seconds / 60
         minutes = max(5 * math.ceil(2 * spent / 5), LEAST_MINUTES) if spent else USUAL_MINUTES
         image = next(map(_absolute, filter(None, table.files)), PHOTOS.value)
         example = Blank("Images or video to predict on", image)
-        return Commands(scored, trained, card is None, model, size, minutes, example)
+        return Commands(scored, trained, card is None, model, size, settings, minutes, example)
 
     def train(self, size: int | None = None) -> Words:
         """Train the most accurate model that a longer run allows."""
@@ -97,8 +100,10 @@ class Commands:
         return ["detcli", "nms-bench", "--model", self.model]
 
     def predict(self) -> Words:
-        """Run the model on one image; empty without a model."""
-        return ["detcli", "predict", self.example, "--model", self.model] if self.model else []
+        """Run the model as it was scored; empty without a model."""
+        if not self.model:
+            return []
+        return ["detcli", "predict", self.example, "--model", self.model, *self.settings]
 
     def _training(self) -> Words:
         """The time to take, and the data as the run read it."""
@@ -120,6 +125,20 @@ class Commands:
             else:
                 words += [*option, path if path in DEMO_SETS else _absolute(path)]
         return [*words, "--images", _absolute(data.images)] if data.images else words
+
+
+def _settings(scored: Card, own: Card) -> Words:
+    """The options that turn a model's `own` card into the one that it was `scored` with."""
+    words: Words = []
+    for option in ("size", "tile"):
+        if (value := getattr(scored.preprocessing, option)) != getattr(own.preprocessing, option):
+            words += [f"--{option}", str(value)]
+    stored = flatten(own.config)
+    for key, value in flatten(scored.config).items():
+        # Scoring raises `max_detections` by itself, which no threshold depends on.
+        if key.startswith("model.") and "max_detections" not in key and value != stored.get(key):
+            words += ["--set", f"{key}={json.dumps(value)}"]
+    return words
 
 
 def _absolute(path: str) -> str:

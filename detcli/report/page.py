@@ -69,11 +69,11 @@ def write_report(
     if card:
         shown = replace(results, score=card.calibration.apply(results.score))
         threshold = round(card.calibration.threshold, 3)
-        fit = (
-            calibration.cross_validated(seen) if fitted_here else card.calibration.apply(seen.score)
-        )
+        fit = card.calibration.apply(seen.score)
     else:
         shown, threshold, fit = results, round(calibration.best_threshold(seen), 3), None
+    if fitted_here:
+        fit = calibration.cross_validated(seen)
     analysis, curves = analyse(table, shown, max_dets), class_curves(table, shown, max_dets)
     counts = {name: curve.at(threshold) for name, curve in curves.items()}
     lost, confusion = analysis.lost_ap(), analysis.confusion(threshold)
@@ -105,7 +105,7 @@ def write_report(
         counts=counts,
         overall=total(counts.values()),
         steps=steps,
-        predict=commands.predict(),
+        commands=commands,
         lost=lost,
         errors=analysis.counts(threshold),
         matrix=_matrix(confusion),
@@ -143,7 +143,7 @@ def _render(**values: Any) -> str:
 
 
 def _json(data: Any) -> str:
-    """JSON that no name in it can break out of a script element from."""
+    """JSON for a script element: `<` is escaped, so that no name can end the element."""
     return htmlsafe_json_dumps(data, separators=(",", ":"))
 
 

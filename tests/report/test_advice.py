@@ -11,6 +11,7 @@ from detcli.config import Config, DataConfig, load_config
 from detcli.data.read import read_dataset
 from detcli.report.commands import Blank, Commands
 from detcli.report.page import write_report
+from detcli.sources import open_model
 from tests.report.reports import A, B, C, loaded, untrained_run
 from tests.samples import coco_json, picture, results_json, voc_xml, write
 
@@ -63,6 +64,19 @@ def test_training_is_advised_on_the_runs_own_data_as_it_read_it(tmp_path, comman
     settings = [words[n + 1] for n, word in enumerate(words) if word == "--set"]
     data = load_config(None, settings).data
     assert (data.rename, data.missing_labels) == (commands.trained.rename, "skip")
+
+
+def test_a_threshold_comes_with_the_settings_that_it_was_measured_at(tmp_path):
+    table, results = loaded(tmp_path, coco_json([(1, 1, A)]), results_json([(1, 1, A, 0.9)]))
+    untrained_run(Path("run"), table)
+    for options, settings in (
+        ({}, []),
+        ({"data.size": 96, "model.nms.iou": 0.3}, ["--size", "96", "--set", "model.nms.iou=0.3"]),
+    ):
+        card = open_model("run").configured(options).with_nms(max_detections=999).card
+        assert Commands.of("run", table, card, ()).predict()[5:] == settings
+        write_report("p.html", table, results, "run", card, fitted_here=True)
+        assert ('id="every-class"' in Path("p.html").read_text()) == (not options)
 
 
 ADVISED = "train train_on cross_validate check audit label tune_nms predict"
