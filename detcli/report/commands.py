@@ -79,12 +79,11 @@ class Commands:
 
     def check(self) -> Words:
         """Draw the labels on their images."""
-        return ["detcli", "data", "check", *self._data(self.trained), "--out", "sheet.jpg"]
+        return self._on_data("check", self.trained, "sheet.jpg")
 
     def audit(self) -> Words:
         """Look for bad labels in every split."""
-        out = f"audit-{self.scored.name}"
-        return ["detcli", "data", "audit", *self._data(self.scored), "--out", out]
+        return self._on_data("audit", self.scored, f"audit-{self.scored.name}")
 
     def label(self) -> Words:
         """Let the model pick and label new photos. Without a model, train one first."""
@@ -104,6 +103,12 @@ class Commands:
         if not self.model:
             return []
         return ["detcli", "predict", self.example, "--model", self.model, *self.settings]
+
+    def _on_data(self, command: str, data: DataConfig, out: str) -> Words:
+        words: Words = ["detcli", "data", command, *self._data(data), "--out", out]
+        if data.missing_labels != "auto":
+            words += ["--missing-labels", data.missing_labels]
+        return words
 
     def _training(self) -> Words:
         """The time to take, and the data as the run read it."""

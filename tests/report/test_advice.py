@@ -61,6 +61,7 @@ def test_training_is_advised_on_the_runs_own_data_as_it_read_it(tmp_path, comman
     words = commands.train_on()
     assert words[2:4] == ["--data", str(tmp_path / "t.json")]
     assert commands.audit()[3] == str(Path("-test set").absolute())
+    assert commands.check()[-2:] == ["--missing-labels", "skip"]
     settings = [words[n + 1] for n, word in enumerate(words) if word == "--set"]
     data = load_config(None, settings).data
     assert (data.rename, data.missing_labels) == (commands.trained.rename, "skip")
