@@ -1,4 +1,4 @@
-# The most accurate: a frozen DINOv2 beside MobileNetV4, with box refinement and flip TTA.
+# The default, and the most accurate: a frozen DINOv2 beside MobileNetV4, with box refinement and flip TTA.
 model:
   backbone: {name: mobilenetv4_conv_small, pretrained: true}
   context: {name: vit_small_patch14_dinov2, layers: [8, 10, 12], cell: 16, optional: true}

@@ -1,4 +1,4 @@
-# The small, fast default: an anchor-free YOLO-style detector on a pretrained MobileNetV4.
+# Small and fast: an anchor-free YOLO-style detector on a pretrained MobileNetV4.
 model:
   backbone: {name: mobilenetv4_conv_small, pretrained: true}  # any timm model
   neck: {type: fpn, channels: 64}
