@@ -1,5 +1,7 @@
 """Making a score of 0.8 mean right (IoU >= 0.5) 80% of the time, and measuring how well it does."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -7,6 +9,7 @@ import numpy as np
 
 from detcli.data.table import Table
 from detcli.metrics.results import Results
+from detcli.metrics.thresholds import Curve, Front, curves_of, match_for_thresholds
 
 KNOTS = (-21.0, -6.0, -3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 5.0, 21.0)  # raw scores, as logits
 LEAST_SLOPE = 0.05
@@ -21,10 +24,15 @@ class Calibration(msgspec.Struct, frozen=True):
     raw: tuple[float, ...] = (KNOTS[0], KNOTS[-1])
     calibrated: tuple[float, ...] = (KNOTS[0], KNOTS[-1])
     threshold: float = 0.25  # the calibrated score of best F1
+    fronts: dict[str, Front] = msgspec.field(default_factory=dict)  # by class, on `val`
 
     def apply(self, scores: np.ndarray) -> np.ndarray:
         """Calibrated scores for raw ones."""
         return _sigmoid(np.interp(_logit(scores), self.raw, self.calibrated))
+
+    def applied(self, results: Results) -> Results:
+        """Raw results with calibrated scores, which is what any threshold is compared with."""
+        return replace(results, score=self.apply(results.score))
 
     def invert(self, score: float) -> float:
         """The raw score that calibrates to `score`."""
@@ -38,6 +46,7 @@ class Outcomes(NamedTuple):
     score: np.ndarray
     tp: np.ndarray  # bool: a true positive
     objects: int
+    curves: Mapping[str, Curve] = {}  # the same, class by class
 
 
 class Reliability(NamedTuple):
@@ -49,23 +58,20 @@ class Reliability(NamedTuple):
 
 def outcomes(table: Table, results: Results, max_dets: int | None = None) -> Outcomes:
     """Match at IoU 0.5; by default under the cap that the table fits under."""
-    # Imported here, because opening a model must not wait for numba.
-    from detcli.metrics.matching import Rules, fitting_cap, match
-
-    table = table.regions_as_crowds(results.image, results.label)
-    matches = match(table, results, Rules(max_dets=max_dets or fitting_cap(table)))
-    keep = matches.ignored == 0
+    matches, objects = match_for_thresholds(table, results, max_dets)
+    keep, curves = matches.ignored == 0, curves_of(table.classes, matches, objects, results)
     score = results.score[matches.order[keep]]
-    return Outcomes(matches.image[keep], score, matches.tp[keep] > 0, int(matches.counted.sum()))
+    return Outcomes(matches.image[keep], score, matches.tp[keep] > 0, int(objects.sum()), curves)
 
 
 def fit_calibration(seen: Outcomes) -> Calibration:
-    """Fit the map by maximum likelihood, and pick the threshold of best F1."""
-    curve = _fit_curve(seen.score, seen.tp)
-    if not seen.tp.any():
-        return curve
-    threshold = float(curve.apply(np.array(best_threshold(seen))))
-    return msgspec.structs.replace(curve, threshold=threshold)
+    """Fit the map by maximum likelihood, and pick the threshold of best F1 and each class's own."""
+    fitted = _fit_curve(seen.score, seen.tp)
+    fronts = {name: curve.rescored(fitted.apply).front() for name, curve in seen.curves.items()}
+    threshold = fitted.threshold
+    if seen.tp.any():
+        threshold = float(fitted.apply(np.array(best_threshold(seen))))
+    return msgspec.structs.replace(fitted, threshold=threshold, fronts=fronts)
 
 
 def best_threshold(seen: Outcomes) -> float:
