@@ -1,6 +1,8 @@
 """Reading text, YAML and JSON with errors that name the place, and writing files atomically."""
 
 import codecs
+import csv
+import io
 import mmap
 import os
 import shutil
@@ -142,6 +144,18 @@ def write_json(path: PathLike, document: Any, *, indent: int = 0, own: bool = Fa
     """`write_file` for JSON; NaN becomes null."""
     data = msgspec.json.encode(document)
     write_file(path, msgspec.json.format(data, indent=indent) + b"\n" if indent else data, own=own)
+
+
+def csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
+    """Rows of a UTF-8 CSV file. Text that a spreadsheet would run as a formula gets a `'` first."""
+
+    def cell(value: object) -> object:
+        formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if formula else value
+
+    text = io.StringIO()
+    csv.writer(text).writerows(map(cell, row) for row in rows)
+    return text.getvalue().encode(errors="replace")
 
 
 @contextmanager

@@ -23,6 +23,7 @@ class Output(Enum):
     RESULTS = rb'\[(\]$|\{"image_id":[^ ,]*,"category_id":)'
     REPORT = rb"\s*<!doctype html>.*<title>detcli report"
     EXPORT = rb"\x08.\x12\x06detcli"
+    DETECTIONS = rb"file,page,frame,seconds,track,label,score,"
     PICTURE = rb"(\xff\xd8|\x89PNG).*[\0]detcli"
 
     @staticmethod

@@ -1,9 +1,11 @@
 """Opening a model."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 from detcli import limits, runtimes
 from detcli.api.options import RUNNING_KEYS, as_overrides
+from detcli.api.validated import validated_fronts
 from detcli.config import Overrides, refuse_unused
 from detcli.console import log
 from detcli.errors import UserError
@@ -29,12 +31,17 @@ def load(
     """Open a run folder, checkpoint, `.onnx` file, `hf:OWNER/NAME` or hub model's folder.
 
     By default it is the newest run under `runs/`, or with no run a COCO-pretrained DETR. With
-    `text`, the phrases to find, it is OWL-ViT. `runtime` is "auto", "torch" or "onnxruntime".
-    The `config` file, and then `overrides` (dotted keys) and the options, go over its own config.
+    `text`, the phrases to find, it is OWL-ViT. `runtime` is "torch", "onnx" or "openvino"; by
+    default the fastest that is installed. The `config` file, and then `overrides` (dotted keys)
+    and the options, go over its own config.
     """
     refuse_unused(overrides, RUNNING_KEYS)
     options = as_overrides(overrides, size=size, tile=tile, device=device)
-    return runtimes.start(model_to_predict(model, text).configured(options, config), runtime)
+    stored = model_to_predict(model, text)
+    configured = stored.configured(options, config)
+    predictor = runtimes.start(configured, runtime)
+    predictor.fronts = cache(partial(validated_fronts, stored, configured.card))
+    return predictor
 
 
 def named_model(name: PathLike | None) -> Model:
@@ -53,6 +60,12 @@ def model_to_predict(name: PathLike | None, text: Text | None) -> Model:
         log.info(f"No run under {RUNS}/, so a detector of the 80 COCO classes is used.")
         name = COCO_MODEL
     model = named_model(name)
+    if name is None and model.card.config.data.path == "demo":
+        log.warning(
+            "note: this run was trained on the demo set. It knows only generated shapes "
+            f"({', '.join(model.card.classes)}), and nothing that is in a real photo. For everyday "
+            f"objects, add --model {COCO_MODEL}; for your own, run detcli train --data PATH."
+        )
     if phrases and not model.takes_text:
         raise UserError(
             f"{model.name} has fixed classes, and takes no --text. Leave out --model to use "

@@ -41,7 +41,10 @@ Images = Annotated[str | None, Option(metavar="DIR", help="Where the images lie,
 Split = Annotated[str | None, Option(metavar="NAME", help="train, val or test. Default: val.")]
 Size = Annotated[int | None, Option(metavar="PX", help="Resize images to this longer side.")]
 Device = Annotated[str | None, Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")]
-Runtime = Annotated[str | None, Option(metavar="R", help="auto, torch or onnxruntime.")]
+Runtime = Annotated[
+    str | None,
+    Option(metavar="R", help="torch, onnx or openvino; by default the fastest that is installed."),
+]
 Devices = Annotated[int, Option(metavar="N", min=1, help="Local GPUs or CPU processes to use.")]
 ConfigFile = Annotated[str | None, Option(metavar="FILE", help="Settings over the model's own.")]
 Settings = Annotated[

@@ -1,22 +1,24 @@
-"""What `predict` takes: files, folders, globs, arrays, Pillow images, videos and cameras."""
+"""What `predict` takes: files, folders, globs, images in memory, videos, streams and cameras."""
 
 import glob
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from detcli.console import log
+from detcli.console import log, plural
 from detcli.data.bands import Rule
 from detcli.data.images import SUFFIXES, ImageError, from_array, from_pillow, read_header
 from detcli.data.table import Problems
 from detcli.data.tree import note_unreadable, suffix_of, walk
 from detcli.errors import UserError
 from detcli.inference import video
+from detcli.inference.addresses import is_url, without_secrets
 from detcli.inference.video import Video
 
 
@@ -27,15 +29,24 @@ class Page(NamedTuple):
     number: int
 
 
-Source = str | Page | np.ndarray | Video
+Still = str | Page | bytes | np.ndarray  # a path, a page, a file's content or uint8 RGB pixels
+Source = Still | Video
 
 
 def expand(sources: Any, rule: Rule = "stretch") -> list[Source]:
-    """One entry per image, page or video. An image is a path, or (H, W, 3) uint8 RGB pixels."""
+    """One entry per image, page or video."""
     if isinstance(sources, Video | Page):
         return [sources]
     if isinstance(sources, int):
         return [Video(sources)]
+    if isinstance(sources, str) and is_url(sources):
+        return [Video.at(sources)]
+    if isinstance(sources, bytes | bytearray | memoryview):
+        return [bytes(sources)]
+    if hasattr(sources, "read"):
+        if isinstance(content := sources.read(), str):
+            raise UserError('An image file must be opened as bytes, with the mode "rb".')
+        return [bytes(content)]
     if isinstance(sources, str | os.PathLike):
         return _files(os.path.expanduser(sources))
     if isinstance(sources, Image.Image):
@@ -43,8 +54,33 @@ def expand(sources: Any, rule: Rule = "stretch") -> list[Source]:
     if isinstance(sources, np.ndarray) and sources.ndim != 4:
         return [from_array(sources, rule)]
     if not isinstance(sources, Iterable) or hasattr(sources, "detach"):
-        raise UserError(f"Expected paths, arrays or Pillow images, not {type(sources).__name__}.")
+        raise UserError(
+            f"Expected paths, bytes, arrays or Pillow images, not {type(sources).__name__}."
+        )
     return [image for source in sources for image in expand(source, rule)]
+
+
+def is_generator(sources: Any) -> bool:
+    """Whether `sources` may be endless or live. An open file is one image, not its lines."""
+    sized = hasattr(sources, "__len__") or hasattr(sources, "read")
+    return isinstance(sources, Iterable) and not sized
+
+
+@contextmanager
+def as_file(source: str | Page | bytes) -> Iterator[Page]:
+    """A page to read. Bytes lie in a scratch file meanwhile, so they are read just as files are."""
+    if not isinstance(source, bytes):
+        yield source if isinstance(source, Page) else Page(source, 0)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "image")
+        file.write_bytes(source)
+        try:
+            if read_header(file).pages > 1:
+                log.warning("note: of a TIFF that is given as bytes, only the first page is read.")
+            yield Page(str(file), 0)
+        except ImageError as error:
+            raise ImageError("The image's bytes", error.cause) from None
 
 
 def image_files(sources: Any) -> list[str]:
@@ -69,7 +105,9 @@ def _files(source: str) -> list[Source]:
     if not matches and source.isdecimal() and len(source) < 3:
         return [Video(int(source))]
     if not matches:
-        raise UserError(f"{source}: no such file or folder.")
+        mistyped_url = ":" in source.rpartition("@")[0]
+        name = without_secrets(source) if mistyped_url else source
+        raise UserError(f"{name}: no such file or folder.")
     listed = (file for path in matches for file in (walk(path) if os.path.isdir(path) else [path]))
     files, problems = list(dict.fromkeys(listed)), Problems()
     note_unreadable(files, problems)
@@ -77,6 +115,12 @@ def _files(source: str) -> list[Source]:
         log.warning(f"note: {problem.file}: {problem.message}.")
     found = [page for file in files if suffix_of(file) in SUFFIXES for page in _pages(file)]
     found += [Video(path) for path in matches if suffix_of(path) in video.SUFFIXES]
+    named = set(matches)
+    if passed := [f for f in files if suffix_of(f) in video.SUFFIXES and f not in named]:
+        log.warning(
+            f"note: {source}: a folder gives only its images, and not its "
+            f"{plural(len(passed), 'video')}. Name one, such as {passed[0]}, or use a glob."
+        )
     if found:
         return found
     raise UserError(f"{source}: holds no images ({', '.join(sorted(SUFFIXES))}).")

@@ -45,16 +45,21 @@ def detect_files(
         if entries:
             log.info(f"Resuming: {len(entries):,} of {len(files):,} images are done.")
         predictor = start()
-        places = {name: place for place, name in enumerate(predictor.classes)}
         predictions = predictor.stream([Page(file, 0) for file in pending], floor, on_error)
         with journal.open("ab", buffering=0) as stream:
             for found in progress(predictions, desc="Labelling", total=len(pending)):
                 file = os.fsencode(str(found.file))
-                rows = _rows(found, places)
-                entries[file] = Entry(file, stamps[file], (found.width, found.height), rows)
+                entries[file] = entry_of(found, file, stamps[file])
                 # The line break comes first, to end a line that a crash cut short.
                 stream.write(b"\n" + msgspec.json.encode(entries[file]))
     return [entries[file] for file in stamps if file in entries]
+
+
+def entry_of(found: Prediction, file: str | bytes, stamp: tuple[int, int] = (0, 0)) -> Entry:
+    """A prediction on the image in `file`."""
+    columns = (*to_xywh(found.boxes).round(2).T.tolist(), found.scores.round(5).tolist())
+    rows: list[Any] = list(zip(*columns, found.indices.tolist()))
+    return Entry(os.fsencode(file), stamp, (found.width, found.height), rows)
 
 
 def as_table(entries: Sequence[Entry], classes: list[str]) -> tuple[Table, np.ndarray]:
@@ -89,8 +94,3 @@ def _read(journal: Path) -> list[Entry]:
         except msgspec.DecodeError:
             continue  # that image is done again
     return entries
-
-
-def _rows(found: Prediction, places: dict[str, int]) -> list[Any]:
-    columns = (*to_xywh(found.boxes).round(2).T.tolist(), found.scores.round(5).tolist())
-    return list(zip(*columns, map(places.__getitem__, found.labels)))

@@ -6,7 +6,7 @@ import pytest
 import detcli
 from detcli.engine.learner import Learner
 from detcli.errors import UserError
-from detcli.report.predictions import PredictionFolder
+from detcli.saving.folder import PredictionFolder
 from tests.samples import coco_json, picture, write
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from detcli.console import printable
-from detcli.report.draw import draw_boxes
-from detcli.report.lettering import lettering
+from detcli.drawing.boxes import draw_boxes
+from detcli.drawing.lettering import lettering
 
 NAMES = ["安全帽", "ヘルメット", "헬멧", "หมวก", "हेलमेट", "خوذة", "বাংলা"]
 
@@ -52,9 +52,9 @@ def test_control_characters_are_spelt_out():
 def test_jpegs_and_latin_names_import_no_further_library():
     code = (
         "import sys, numpy as np; from detcli.data.images import encode_image, read_image;"
-        "from detcli.report.draw import draw_boxes;"
+        "from detcli.drawing.boxes import draw_boxes; import detcli.api.predicting;"
         "open('a.jpg', 'wb').write(encode_image(np.zeros((9, 9, 3), np.uint8)));"
         "draw_boxes(read_image('a.jpg')[0], np.ones((1, 4)), ['caf\\xe9'], [(0, 0, 0)]);"
-        "print({'matplotlib', 'tifffile', 'imagecodecs', 'pi_heif'} & set(sys.modules))"
+        "print({'av', 'matplotlib', 'tifffile', 'imagecodecs', 'pi_heif'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,1 @@
+"""Drawing boxes, lines and names on images."""
