@@ -1,5 +1,6 @@
 """Network streams: staying level with a live one, and connecting again when it breaks off."""
 
+import errno
 import ssl
 import threading
 import time
@@ -35,7 +36,10 @@ def stream_frames(
     """The frames at `url`; `name` is for messages. A file on a server gives all of its frames."""
     clip = _connect(url, name)
     if _has_an_end(clip):
-        yield from clip.frames(every)
+        try:
+            yield from clip.frames(every)
+        except ImageError as error:  # not every server can seek, which most MP4 files need
+            raise ImageError(name, f"{error.cause}. Try downloading it first.") from None
         return
     log.info(f"Reading {name} until Ctrl-C.")
     receiver, used = _Receiver(url, clip, every), 0
@@ -143,6 +147,8 @@ def _connect(url: str, name: str) -> Clip:
             cause = f"no answer in {TIMEOUT:g} s"
         elif isinstance(error, ValueError):
             cause = "not a video stream; images and playlists are not read from a URL"
+        elif error.errno == errno.EIO and "tls_verify" in options:
+            cause = "no secure connection; if it signs its own certificate, set SSL_CERT_FILE to it"
         else:
             cause = str(error.strerror)
     raise ImageError(name, f"cannot be opened ({cause})")
