@@ -1,6 +1,7 @@
 """`detcli predict`."""
 
 import itertools
+import os
 from collections.abc import Callable
 from json import dumps
 from typing import TYPE_CHECKING
@@ -66,7 +67,7 @@ def predict(
     done = detcli.predict(**options.given(context), callback=_json_printer() if json else _show)
     if json:
         print("]" if done.count else "[]")
-    elif done.count > 1 or done.counts:
+    elif done.count > 1 or done.counts or any(map(os.path.isdir, sources)):
         _summarise(done)
     if done.unreadable:
         listing = "".join(f"\n  {error}" for error in done.unreadable)
@@ -76,7 +77,7 @@ def predict(
 
 
 def _summarise(done: "Predicted") -> None:
-    say(f"\nIn {done.count:,} images or frames:")
+    say(f"\nImages and frames: {done.count:,}")
     columns = {"detections": done.detections, "images": done.images}
     if done.tracks:
         columns["tracks"] = done.tracks

@@ -41,7 +41,8 @@ def draw_outline(canvas: np.ndarray, points: Sequence[Sequence[float]], caption:
     """Draw a line or polygon through `points` (x, y) onto `canvas`, captioned at its top."""
     corners = np.round(points).astype(np.int32)
     cv2.polylines(canvas, [corners], True, WHITE, _stroke(canvas))
-    _put_tag(canvas, *corners[corners[:, 1].argmin()].tolist(), caption, WHITE)
+    x, y = corners[corners[:, 1].argmin()].tolist()
+    _put_tag(canvas, x, y, caption, WHITE)
 
 
 def write_picture(path: PathLike, pixels: np.ndarray) -> None:

@@ -94,7 +94,7 @@ class Clip:
             if stamp is not None and packet.time_base:
                 end = float((stamp + (packet.duration or 0)) * packet.time_base)
                 self.reached = max(self.reached, end)
-            if packet.stream.index != self.stream.index:
+            if packet.stream is not self.stream:
                 continue
             try:
                 for picture in self.stream.decode(packet):

@@ -3,6 +3,7 @@
 PyAV is imported only once a video is opened: images need neither its time nor its codecs.
 """
 
+import importlib.util
 import itertools
 import threading
 import time
@@ -45,6 +46,10 @@ class Video:
 
     source: str | int
     is_url: bool = False
+
+    def __post_init__(self) -> None:
+        if importlib.util.find_spec("av") is None:
+            raise UserError(f"{self}: video needs PyAV: pip install av")
 
     @staticmethod
     def at(url: str) -> "Video":

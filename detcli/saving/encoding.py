@@ -55,7 +55,7 @@ class VideoWriter:
         pixels = resize(pixels, (width, height))
         if width % 2 or height % 2:
             pixels = cv2.copyMakeBorder(pixels, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
-        planes = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420)
+        planes = np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420), np.uint8)
         picture = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
         self.ticks = max(round(seconds / TICK), self.ticks + 1)
         picture.pts, picture.time_base = self.ticks, TICK

@@ -32,14 +32,14 @@ def test_a_camera_is_counted_across_a_break_and_its_password_is_nowhere(
     clip = film("a.h264", frames, rate=50, max_b_frames=0)
     camera = mjpeg_camera(frames, 50) if scheme == "http" else rtsp_camera(clip, 50)
 
-    def until_it_is_back(images, min_score):
+    def until_counted_and_back(images, min_score):
         (found,) = detect(images, min_score)
         lefts.append(found.boxes[0, 0])
-        if (np.diff(lefts) < 0).any():
+        if (np.diff(lefts) < 0).any() and csv_rows("o/counts.csv"):
             os.kill(os.getpid(), signal.SIGINT)
         return [found]
 
-    monkeypatch.setattr(patches.detector, "detect", until_it_is_back)
+    monkeypatch.setattr(patches.detector, "detect", until_counted_and_back)
     with serving(camera) as host:
         url = f"{scheme}://admin:{PASSWORD}@{host}/live?channel=2&token={PASSWORD}"
         options = ("--line", "110,0,110,96", "--save", "drawn,csv,crops,coco", "--out", "o")

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import sys
 import tracemalloc
 from fractions import Fraction
 from pathlib import Path
@@ -16,7 +17,7 @@ from detcli.inference.video import Video
 from detcli.saving import encoding
 from detcli.saving.folder import PredictionFolder
 from tests.inference.scenes import csv_rows, film, json_lines, scene, walk
-from tests.samples import write
+from tests.samples import picture, write
 
 
 def times(path):
@@ -55,7 +56,7 @@ def test_each_kind_of_file_gives_its_frames_in_order_and_on_time(patches, name, 
     os.rename(film("made", walk(), codec=codec, rate=30, kind=kind), name)
     found = detcli.predict(name).predictions
     assert [p.frame.seconds for p in found] == pytest.approx(np.arange(12) / 30, abs=0.002)
-    assert [round(p.boxes[0, 0] / 4) for p in found] == list(range(12))
+    assert np.abs([p.boxes[0, 0] for p in found] - 4 * np.arange(12)).max() < 3  # lossy edges
     assert len(times(next(Path("runs/predict").glob("*.mp4")))) == 12
 
 
@@ -183,6 +184,13 @@ def test_a_damaged_frame_is_passed_over_and_told(notes):
 def test_a_folder_says_that_it_leaves_its_videos_out(cli, patches):
     film("a.mp4", walk(1))
     assert "not its 1 video" in cli("predict", ".").err
+
+
+def test_without_pyav_images_work_and_a_video_asks_for_it(cli, patches, monkeypatch):
+    clip = film("a.mp4", walk(1))
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert cli("predict", picture(Path("a.jpg"))).status == 0
+    assert "pip install av" in cli("predict", clip).err
 
 
 def test_counts_and_events_of_two_videos(cli, patches):
