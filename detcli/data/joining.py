@@ -33,9 +33,15 @@ def joint_classes(firsts: Sequence[Table]) -> tuple[list[str], list[Id], list[li
 
 def join_once(tables: Sequence[Table], problems: Problems) -> Table:
     """One split of several datasets, on the same classes. An image that an earlier dataset has
-    gives that one only the boxes of classes that it has none of."""
+    gives that one only the boxes of classes that it has none of. A model's labels give way to
+    checked ones, in whichever dataset."""
     whole = join_tables(tables)
-    first = _first_rows(whole, np.repeat(np.arange(len(tables)), list(map(len, tables))))
+    dataset = np.repeat(np.arange(len(tables)), list(map(len, tables)))
+    first = _first_rows(whole, dataset)
+    superseded = whole.model_labelled & np.isin(first, first[~whole.model_labelled])
+    if superseded.any():
+        whole = whole.select_images(~superseded)
+        first = _first_rows(whole, dataset[~superseded])
     for row in np.flatnonzero(first != np.arange(len(whole))):
         message = f"is also {whole.files[first[row]] or 'in an earlier dataset'}; taken once"
         problems.add("images in two datasets", whole.files[row] or whole.names[row], message)
@@ -50,7 +56,7 @@ def join_once(tables: Sequence[Table], problems: Problems) -> Table:
     merged = replace(
         merged,
         image=first[merged.image],
-        ids=np.concatenate([table.ids for table in tables]),
+        ids=np.concatenate([table.ids for table in tables])[~superseded],
         region_image=regions[:, 0].astype(np.int64),
         region_xywh=regions[:, 1:],
     )

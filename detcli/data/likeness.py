@@ -6,7 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from detcli.data.images import fitted_size, read_image
+from detcli.data.images import ImageError, fitted_size, read_image
+from detcli.data.split import original_name
 from detcli.data.table import Table
 from detcli.ops.boxes import iou
 
@@ -26,8 +27,8 @@ class Labelled(NamedTuple):
     """An image file and its objects."""
 
     file: str
-    boxes: np.ndarray  # (k, 4) `xyxy` shares of the image
-    labels: np.ndarray  # (k,)
+    boxes: np.ndarray = np.zeros((0, 4))  # (k, 4) `xyxy` shares of the image
+    labels: np.ndarray = np.zeros(0, np.int64)  # (k,)
 
     @staticmethod
     def of(table: Table, row: int) -> "Labelled":
@@ -35,6 +36,16 @@ class Labelled(NamedTuple):
         own = table.starts[row] + np.flatnonzero(table.visible[table.rows(row)])
         boxes = table.clipped[own] / np.tile(table.sizes[row], 2)
         return Labelled(table.files[row], boxes, table.label[own])
+
+
+def same_picture(a: Labelled, b: Labelled) -> bool:
+    """Whether they are copies, or Roboflow's variants of one photo."""
+    name = original_name(a.file)
+    one_name = name is not None and name == original_name(b.file)
+    try:
+        return is_copy(a, b) or (one_name and is_variant(a, b))
+    except ImageError:
+        return False  # reported where images are read
 
 
 def is_copy(a: Labelled, b: Labelled) -> bool:

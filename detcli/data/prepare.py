@@ -24,12 +24,12 @@ from detcli.data.mirror import Mirrored, mirrored_classes
 from detcli.data.pixels import CORRUPT, MISSING
 from detcli.data.read import read_dataset
 from detcli.data.repeats import leaked
-from detcli.data.split import hold_out, image_keys, recorded
+from detcli.data.split import FEWEST_TO_SPLIT, choose_val, image_keys, in_record, recorded
 from detcli.data.table import SPLITS, Dataset, Problems, Table, join_tables
 from detcli.data.tree import split_named
 from detcli.errors import UserError
 
-FEWEST_TO_SPLIT = 10  # images
+FEW_TO_SCORE = 20  # images
 
 
 class Splits(NamedTuple):
@@ -69,37 +69,25 @@ def split_data(
     held_out: Sequence[str] | None = None,
     pseudo_labels: Table | None = None,
     unseen: Collection[str] = (),
+    trained_on: bytes | None = None,
 ) -> Splits:
     """Choose val where the data has none, and leave its leaks out of train.
 
     `held_out` repeats a resumed run's split. `unseen` are the images that a parent or a teacher
-    held out: it may have trained on any other. `pseudo_labels` are only ever trained on.
+    held out, and `trained_on` is its `training_record`: without one, it may have trained on any
+    other. `pseudo_labels` are only ever trained on.
     """
-
-    def choose_val(table: Table) -> np.ndarray:
-        if unseen:
-            (known,) = recorded([table], unseen)
-            if 0 < known.sum() < len(table):
-                return known
-        return hold_out(table, config.val_share)
-
     skip, problems = config.skip_bad_images, dataset.problems
-    pool = [readable_images(table, problems, skip) for table in _pool(dataset)]
+    pool = [readable_images(table, problems, skip) for table in run_pool(dataset)]
     if held_out is not None:
         masks = recorded(pool, held_out)
-    elif len(pool) == 1:
-        masks = [choose_val(pool[0])]
     else:
-        # Of several datasets, one that has no val split gives a share of its images to val.
-        unsplit = np.array([file in dataset.unsplit for file in pool[0].files], bool)
-        masks = [np.zeros(len(pool[0]), bool), np.ones(len(pool[1]), bool)]
-        if unsplit.sum() >= FEWEST_TO_SPLIT:
-            masks[0][unsplit] = choose_val(pool[0].select_images(unsplit))
+        masks = _val_masks(config, pool, dataset.unsplit, unseen, trained_on)
     train, val = pool[0].select_images(~masks[0]), _joined(pool, masks)
     leaks = np.zeros(len(train), bool) if config.keep_leaks else leaked(train, val)
     if leaks.mean() > 0.5 and held_out is None and len(pool) == 2 and len(val) >= FEWEST_TO_SPLIT:
         log.warning("note: most of train is in val too, so only a share of val is kept for it.")
-        masks[1] = choose_val(pool[1])
+        (masks[1],) = _val_masks(config, pool[1:], (), (), trained_on)
         leaks = leaked(train, val := _joined(pool, masks))
     if leaks.all():
         log.warning("note: train and val are the same few images, so the score will read too high.")
@@ -108,16 +96,63 @@ def split_data(
             problems.add("leaks", file, "is in val too, or a near copy is; left out of training")
         train = train.select_images(~leaks)
     keys = None
-    if masks[0].any() or not masks[-1].all():
+    if masks[0].any() or not masks[-1].all() or len(dataset.unsplit) >= FEWEST_TO_SPLIT:
         keys = np.array(image_keys(pool))[np.concatenate(masks)].tolist()
         log.info(f"Holding out {len(val):,} images for val.")
+        if len(val) < FEW_TO_SCORE:
+            log.info("note: so few give a rough score. `detcli cross-validate` scores on them all.")
     for split, table in (("train", train), ("val", val)):
         if not (table.visible & ~table.ignored).any():
             raise UserError(f"{config.name}: no labels found in {split}. See `detcli data check`.")
+    note_model_labels(val)
     if train.background or dataset.unlabelled.total():
         background, unlabelled = train.background, dataset.unlabelled.total()
         log.info(f"Images without boxes: {background:,} background, {unlabelled:,} unlabelled.")
     return Splits(join_tables([train, pseudo_labels]) if pseudo_labels else train, val, keys)
+
+
+def _val_masks(
+    config: DataConfig,
+    pool: list[Table],
+    unsplit_files: Collection[str],
+    unseen: Collection[str],
+    trained_on: bytes | None,
+) -> list[np.ndarray]:
+    """For each table of the pool, a mask (N,) of the images that validate."""
+    whole = join_tables(pool)
+    given = np.arange(len(whole)) >= len(pool[0])
+    # Of several datasets, one that has no val split gives a share of its images to val.
+    unsplit = ~given & np.array([len(pool) == 1 or file in unsplit_files for file in whole.files])
+    kept = np.concatenate(recorded(pool, unseen)) & unsplit if unseen else np.zeros_like(given)
+    if kept.all():  # some must train
+        kept[:] = False
+    trained = unsplit & ~kept if kept.any() else np.zeros_like(given)
+    if trained_on is not None and not config.keep_leaks:
+        trained = in_record(whole, trained_on)
+    val = choose_val(whole, given | kept, unsplit, trained, config.val_share)
+    if not val.any() and given.any():
+        log.warning("note: the earlier model was trained on val, so the score will read too high.")
+        val = given
+    elif not val.any() and trained.any():
+        raise UserError(
+            f"{config.name}: the earlier model was trained on these images, or on their scenes, so "
+            "none can validate. Add images that it has not seen with another --data, or allow a "
+            "score that reads too high with --set data.keep_leaks=true."
+        )
+    elif not val.any():
+        raise UserError("Training needs a class in two different images, to validate on one.")
+    elif seen := (given & trained).sum():
+        log.warning(f"note: the earlier model was trained on {seen:,} images of val: left out.")
+    return np.split(val, [len(pool[0])])[: len(pool)]
+
+
+def note_model_labels(table: Table) -> None:
+    """Say if a score on the table is partly one against a model's labels."""
+    if count := table.model_labelled.sum():
+        log.warning(
+            f"note: {count:,} of the {len(table):,} images to score on are model-labelled, so the "
+            "score measures agreement with that model, not the truth."
+        )
 
 
 def changed_by_flip(config: DataConfig, table: Table) -> list[Mirrored]:
@@ -168,7 +203,7 @@ def scoring_table(
     if wanted is None:
         raise UserError(f"Unknown split '{split}'. Choose from: {', '.join(SPLITS)}.")
     dataset = dataset or read_labels(config, SPLITS if held_out else (wanted,), inherited)
-    pool = _pool(dataset)
+    pool = run_pool(dataset)
     masks = recorded(pool, held_out) if held_out and wanted != "test" else []
     if held_out and (found := sum(mask.sum() for mask in masks)):
         table = _joined(pool, masks) if wanted == "val" else pool[0].select_images(~masks[0])
@@ -192,6 +227,7 @@ def scoring_table(
     else:
         problems = Problems(p for p in problems if p.kind not in (MISSING, CORRUPT))
     announce(problems)
+    note_model_labels(table)
     return table
 
 
@@ -207,7 +243,7 @@ def read_labels(
     return dataset
 
 
-def _pool(dataset: Dataset) -> list[Table]:
+def run_pool(dataset: Dataset) -> list[Table]:
     """The tables that a run draws on: train and val, or else the first split alone."""
     if "train" in dataset.splits and "val" in dataset.splits:
         return [dataset.splits["train"], dataset.splits["val"]]

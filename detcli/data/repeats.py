@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from detcli.console import progress
 from detcli.data.images import Header, ImageError, read_header
-from detcli.data.likeness import Labelled, is_copy, is_variant
+from detcli.data.likeness import Labelled, same_picture
 from detcli.data.split import original_name, thumbnail
 from detcli.data.table import SPLITS, Dataset, Table, default_ids, join_tables, text_column
 from detcli.data.tree import digest_of, stem_of
@@ -20,6 +20,7 @@ from detcli.parallel import in_processes, in_threads
 Pairs = list[tuple[int, int]]  # a row of each of two tables, the likeliest copies first
 FEW_FILES, FEW_BYTES = 4000, 150e6  # up to which decoding them all takes only seconds
 NEIGHBOURS = 3  # that each image is compared with, for each kind of clue
+LOOK, NEAR_LOOK = 25, 0.1  # the numbers in an image's look, and how far a copy's can lie from it
 PATIENCE, REWARD = 150, 10  # a clue is followed for this many misses, and so many more per copy
 
 
@@ -35,20 +36,16 @@ def find_copies(table: Table, others: Table, decode_all: bool = False) -> np.nda
     compared: boxes in the same places, the same name, or, in a small dataset, alike thumbnails.
     """
     found = _equal_to(table, others)
-
-    def compare(pair: tuple[int, int]) -> bool:
-        a, b = Labelled.of(table, pair[0]), Labelled.of(others, pair[1])
-        if not len(a.boxes) and not len(b.boxes):
-            return False  # a fixed camera's empty frames are all alike, and all needed
-        name = original_name(a.file)
-        one_name = name is not None and name == original_name(b.file)
-        try:
-            return is_copy(a, b) or (one_name and is_variant(a, b))
-        except ImageError:
-            return False  # reported where images are read
-
     for pairs in _candidates(table, others, decode_all):
-        _follow(pairs, compare, found)
+        _follow(pairs, table, others, found)
+    return found
+
+
+def earlier_copies(table: Table) -> np.ndarray:
+    """(N,) for each image, an earlier row of the same picture, or -1."""
+    found = np.full(len(table), -1)
+    for pairs in _candidates(table, table, decode_all=True):
+        _follow([(row, other) for row, other in pairs if other < row], table, table, found)
     return found
 
 
@@ -95,17 +92,28 @@ def new_images(files: Sequence[str], dataset: Dataset) -> list[str]:
     return [file for file in files if file not in copies]
 
 
+def look(file: str) -> np.ndarray:
+    """(LOOK,) strengths of a thumbnail's coarsest waves, which no flip changes; zeros if blank."""
+    return np.abs(cv2.dct(thumbnail(file).reshape(16, 16))[:5, :5]).ravel()
+
+
 def _candidates(table: Table, others: Table, decode_all: bool) -> Iterator[Pairs]:
     yield _nearest(_layouts(table), _layouts(others), 0.03)
     yield _namesakes(table, others, original_name)
     yield _namesakes(table, others, stem_of)
     marks = np.r_[table.marks, others.marks]
     if decode_all or (len(marks) <= FEW_FILES and (marks >> 32).sum() <= FEW_BYTES):
-        yield _nearest(_looks(table), _looks(others), 0.1)
+        yield _nearest(_looks(table), _looks(others), NEAR_LOOK)
 
 
-def _follow(pairs: Pairs, compare: Callable[[tuple[int, int]], bool], found: np.ndarray) -> None:
+def _follow(pairs: Pairs, table: Table, others: Table, found: np.ndarray) -> None:
     """Record copies in `found` while the pairs yield some: the time grows with the copies alone."""
+
+    def compare(pair: tuple[int, int]) -> bool:
+        a, b = Labelled.of(table, pair[0]), Labelled.of(others, pair[1])
+        # A fixed camera's empty frames are all alike, and all needed.
+        return bool(len(a.boxes) or len(b.boxes)) and same_picture(a, b)
+
     patience, pairs = PATIENCE, [pair for pair in pairs if found[pair[0]] < 0]
     compared = progress(in_threads(compare, pairs), desc="Comparing images", total=len(pairs))
     for same, (row, other) in zip(compared, pairs):
@@ -142,12 +150,12 @@ def _layouts(table: Table) -> np.ndarray:
 
 
 def _looks(table: Table) -> np.ndarray:
-    """(N, 25) strengths of each thumbnail's coarsest waves, which no flip changes."""
-    looks = np.full((len(table), 25), np.nan)
-    small = progress(in_threads(thumbnail, table.files), desc="Comparing images", total=len(table))
-    for row, grey in enumerate(small):
-        if grey.any():
-            looks[row] = np.abs(cv2.dct(grey.reshape(16, 16))[:5, :5]).ravel()
+    """(N, LOOK) each image's look; NaN for a blank one."""
+    looks = np.full((len(table), LOOK), np.nan)
+    found = progress(in_threads(look, table.files), desc="Comparing images", total=len(table))
+    for row, own in enumerate(found):
+        if own.any():
+            looks[row] = own
     return looks
 
 

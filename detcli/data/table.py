@@ -15,7 +15,7 @@ from detcli.ops.boxes import clip_boxes, to_xyxy
 Id = int | str
 EVERY_CLASS = -1  # the label of an ignored region in a training sample
 SPLITS = ("train", "val", "test")
-IMAGE_COLUMNS = ("names", "files", "sources", "ids", "sizes", "marks", "sealed")
+IMAGE_COLUMNS = ("names", "files", "sources", "ids", "sizes", "marks", "sealed", "model_labelled")
 BOX_COLUMNS = ("image", "label", "xywh", "area", "crowd", "difficult")
 
 
@@ -42,6 +42,12 @@ class Table:
     # K regions in which every class is ignored, sorted by image. They are no boxes of any class.
     region_image: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # (K,)
     region_xywh: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))  # (K, 4)
+    # (N,) bool: a model made its labels, and nobody has checked them. By default, none.
+    model_labelled: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+
+    def __post_init__(self) -> None:
+        if not len(self.model_labelled):
+            object.__setattr__(self, "model_labelled", np.zeros(len(self), bool))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -81,6 +87,11 @@ class Table:
     def background(self) -> int:
         """The number of images without a box."""
         return int((np.diff(self.starts) == 0).sum())
+
+    @property
+    def images_with_objects(self) -> int:
+        """The number of images with a box that is not ignored."""
+        return len(np.unique(self.image[~self.ignored]))
 
     def rows(self, image: int) -> slice:
         """The boxes of one image."""

@@ -17,7 +17,7 @@ from detcli.data.split_names import Parsed, by_word, parse, split_among
 from detcli.data.split_names import split_named as split_named
 from detcli.data.table import Problems
 from detcli.errors import UserError
-from detcli.files import OUTPUT_MARK, open_input
+from detcli.files import OUTPUT_MARK, PathLike, open_input
 
 IMAGE_LIKE = SUFFIXES | UNREADABLE_SUFFIXES
 _IMAGE_FOLDER = re.compile(r"(?i)(jpeg)?(images?|imgs?|photos|frames|data|default)(?![a-z]).*")
@@ -296,10 +296,10 @@ def natural_key(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
-def digest_of(file: str) -> bytes:
-    """Equal for copies, and for no other files."""
+def digest_of(file: PathLike) -> bytes:
+    """Eight bytes that are equal for copies alone. Label folders and checkpoints store them."""
     with open_input(file, limits.JSON_BYTES) as stream:
-        return hashlib.blake2b(stream.read(), digest_size=16).digest()
+        return hashlib.blake2b(stream.read(), digest_size=8).digest()
 
 
 def same_size(a: str, b: str) -> bool:

@@ -24,6 +24,9 @@ def drop_unlabelled(part: Labels, problems: Problems, missing: MissingLabels = "
     causes = dict.fromkeys(
         np.flatnonzero(status == Status.UNLABELLED).tolist(), "was skipped or not reached"
     )
+    if missing != "background":
+        unchecked = np.flatnonzero(status == Status.NOTHING_FOUND).tolist()
+        causes |= dict.fromkeys(unchecked, "is model-labelled, and the model found nothing in it")
     absent = np.flatnonzero(np.isin(status, (Status.LISTED, Status.NO_FILE)) & (table.files != ""))
     if missing == "skip":
         causes |= dict.fromkeys(absent.tolist(), "has no label file")
@@ -36,7 +39,8 @@ def drop_unlabelled(part: Labels, problems: Problems, missing: MissingLabels = "
             problems.add("images without a label file", table.files[row], "taken as background")
     keep = np.ones(len(table), bool)
     for row, cause in sorted(causes.items()):
-        advice = "" if status[row] == Status.UNLABELLED else ". An empty one marks background"
+        lacks_file = status[row] in (Status.LISTED, Status.NO_FILE)
+        advice = ". An empty one marks background" if lacks_file else ""
         problems.add(
             UNLABELLED, table.files[row] or table.names[row], f"left out: it {cause}{advice}"
         )

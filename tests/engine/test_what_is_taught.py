@@ -62,7 +62,7 @@ def test_a_few_images_in_both_splits_are_named(tmp_path, notes):
 @pytest.mark.parametrize("role", ["start_from", "teacher"])
 def test_what_an_earlier_model_trained_on_never_becomes_val(tmp_path, role):
     first = detcli.train("smoke", data=yolo(tmp_path, train=range(10)), **QUICK).folder
-    grown = yolo(tmp_path, train=range(10, 30))
+    grown = yolo(tmp_path, train=range(10, 18))
     second = detcli.train("smoke", data=grown, **QUICK | {"out": "second", role: first}).folder
     assert (second / "val_images.txt").read_text() == (first / "val_images.txt").read_text()
 

@@ -22,6 +22,7 @@ class Status(IntEnum):
     LISTED = 1  # a list of a split's images names it, and it has no label file
     NO_FILE = 2  # it only lies among the others
     UNLABELLED = 3  # the format says that nobody has labelled it
+    NOTHING_FOUND = 4  # a model found nothing in it, and nobody has checked that
 
 
 class Labels(NamedTuple):

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from detcli.console import log
-from detcli.data.formats.builder import Labels, by_split
+from detcli.data.formats.builder import Labels, Status, by_split
 from detcli.data.formats.coco_shapes import upright_box
 from detcli.data.formats.documents import json_keys
 from detcli.data.formats.shapes import cvat_rotation
@@ -22,8 +22,11 @@ from detcli.errors import UserError
 from detcli.files import read_json, write_json
 
 NAME = "coco"
-MODEL_MARK = "model_labelled_by"  # a key of `info`
-KEEPS = {"crowd", "difficult", "area", "ids"}
+MODEL_MARK = (
+    "model_labelled_by"  # a key of `info`, which makes `model_labelled` every image's default
+)
+MODEL, CORRECTED = "model", "corrected"  # a box's `source` in a model-labelled dataset
+KEEPS = {"crowd", "difficult", "area", "ids", "model_labelled"}
 JsonId = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | str
 Side = Annotated[float, msgspec.Meta(ge=0, le=2**31)] | None
 _ATTRIBUTES = attrgetter("attributes")
@@ -34,6 +37,7 @@ class Image(msgspec.Struct, gc=False):
     file_name: str = ""
     width: Side = None
     height: Side = None
+    model_labelled: bool | None = None
 
 
 class Attributes(msgspec.Struct, gc=False):
@@ -145,10 +149,12 @@ def look_up(rows: list[Any], field: str, places: dict[Id, int]) -> np.ndarray:
 def _read_file(tree: Tree, file: str, problems: Problems) -> Labels:
     document, xywh = _parse(file, problems)
     images, rows = document.images, document.annotations
-    if isinstance(document.info, dict) and (model := document.info.get(MODEL_MARK)):
+    by_model = isinstance(document.info, dict) and bool(document.info.get(MODEL_MARK))
+    marked = [by_model if i.model_labelled is None else i.model_labelled for i in images]
+    if any(marked):
         log.info(
-            f"note: {name_of(file)} is model-labelled: a score on it measures agreement with "
-            f"{str(model)[:200]}, not the truth."
+            f"note: {name_of(file)}: {sum(marked):,} of {len(marked):,} images are "
+            "model-labelled, and nobody has checked them."
         )
     split = tree.split_of_labels(file)
     ids = [image.id for image in images]
@@ -182,8 +188,12 @@ def _read_file(tree: Tree, file: str, problems: Problems) -> Labels:
         difficult=_difficult_column(rows),
         marks=np.zeros(len(names), np.int64),
         sealed=np.zeros(len(names), bool),
+        model_labelled=np.array(marked, bool),
     )
-    return Labels(split, table.select_boxes(np.argsort(table.image, kind="stable")))
+    table = table.select_boxes(np.argsort(table.image, kind="stable"))
+    nothing_found = table.model_labelled & (np.diff(table.starts) == 0)
+    status = np.where(nothing_found, Status.NOTHING_FOUND, Status.LABELLED)
+    return Labels(split, table, status=status)
 
 
 def _parse(file: str, problems: Problems) -> tuple[Document, np.ndarray]:
@@ -243,15 +253,16 @@ def _class_names(
 
 def document(table: Table) -> dict[str, Any]:
     """The table as a COCO document."""
-    ids = table.ids.tolist()
-    images = zip(ids, table.names, table.sizes.tolist())
+    ids, by_model = table.ids.tolist(), table.model_labelled.tolist()
+    images = zip(ids, table.names, table.sizes.tolist(), by_model)
     columns = (table.image, table.label, table.xywh, table.area, table.crowd, table.difficult)
     return {
         "info": {},
         "licenses": [],
         "images": [
             {"id": id_, "file_name": name, "width": width, "height": height}
-            for id_, name, (width, height) in images
+            | ({"model_labelled": True} if marked else {})
+            for id_, name, (width, height), marked in images
         ],
         "annotations": [
             {
@@ -262,6 +273,7 @@ def document(table: Table) -> dict[str, Any]:
                 "area": area,
                 "iscrowd": int(crowd),
                 **({"attributes": {"difficult": True}} if difficult else {}),
+                **({"source": MODEL} if by_model[image] else {}),
             }
             for number, (image, label, box, area, crowd, difficult) in enumerate(
                 zip(*(values.tolist() for values in columns)), start=1
