@@ -15,6 +15,10 @@ def label(
     model: options.Model = None,
     text: options.Text = None,
     score: options.Score = None,
+    pick: int | None = Option(None, metavar="N", help="Label only N new, different photos."),
+    data: list[str] | None = Option(
+        None, metavar="PATH", help="Datasets not to pick from again. Default: the model's."
+    ),
     size: options.Size = None,
     tile: options.Tile = None,
     device: options.Device = None,
@@ -30,9 +34,13 @@ def label(
     """
     done = detcli.label(**options.given(context))
     print_table(("class", "boxes"), done.boxes.items())
-    say(f"\n{done.images:,} model-labelled images. New labels score {done.score:.2f} or more.")
+    counts = f"{done.images:,} images, {done.model_labelled:,} of them model-labelled"
+    say(f"\n{counts}. New labels score {done.score:.2f} or more.")
     say(f"The least certain come first in {done.folder / 'review.csv'}")
-    say_command("Next", "detcli", "train", "yolo_af", "--data", done.folder)
+    join = ("detcli", "join", "EXPORT", "--into", done.folder)
+    say_command("Correct them in Label Studio or CVAT, and then", *join)
+    if pick is None:
+        say_command("Next", "detcli", "train", "yolo_af", "--data", done.folder)
     if done.unreadable:
         listing = "".join(f"\n  {error}" for error in done.unreadable)
         raise UserError(

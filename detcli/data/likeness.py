@@ -38,22 +38,22 @@ class Labelled(NamedTuple):
         return Labelled(table.files[row], boxes, table.label[own])
 
 
-def same_picture(a: Labelled, b: Labelled) -> bool:
-    """Whether they are copies, or Roboflow's variants of one photo."""
+def same_picture(a: Labelled, b: Labelled, side: int = SIDE) -> bool:
+    """Whether they are copies, seen at `side` pixels, or Roboflow's variants of one photo."""
     name = original_name(a.file)
     one_name = name is not None and name == original_name(b.file)
     try:
-        return is_copy(a, b) or (one_name and is_variant(a, b))
+        return is_copy(a, b, side) or (one_name and is_variant(a, b))
     except ImageError:
         return False  # reported where images are read
 
 
-def is_copy(a: Labelled, b: Labelled) -> bool:
+def is_copy(a: Labelled, b: Labelled, side: int = SIDE) -> bool:
     """Whether they differ only by encoding, size, brightness or a flip."""
     flips = [flip for flip in FLIPS if not _other_small_objects(a, b, flip)]
     if not flips:
         return False
-    first, second = _softened(a.file, b.file, SIDE)
+    first, second = _softened(a.file, b.file, side)
     return any(
         _differences(first[::y, ::x], second).max() <= 1 and _same_objects(a, b, (x, y))
         for x, y in flips

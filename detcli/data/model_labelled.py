@@ -1,6 +1,7 @@
 """A COCO dataset that a model labels batch by batch, and that the user may edit in between.
 
 A ledger records what was written for each photo, so that whatever differs is known to be an edit.
+An image is marked `model_labelled` until its corrections come back, and each box has a `source`.
 """
 
 import hashlib
@@ -20,13 +21,23 @@ from detcli.console import log, progress
 from detcli.data.classes import match_classes
 from detcli.data.convert import copy_images
 from detcli.data.formats import coco
-from detcli.data.images import ImageError, encode_image, read_header, read_image
-from detcli.data.review import IMAGES, Json, boxes_by_image, doubt, listed_doubts, review_files
+from detcli.data.images import encode_image, read_header, read_image
+from detcli.data.review import (
+    IMAGES,
+    Json,
+    boxes_by_image,
+    doubt,
+    is_unchecked,
+    listed_doubts,
+    review_files,
+)
 from detcli.data.table import Id, Table
-from detcli.data.tree import name_of, stem_of
+from detcli.data.tree import digest_of, name_of, stem_of
+from detcli.errors import UserError
 from detcli.files import FreeNames, read_json, write_file, write_json
 
 ANNOTATIONS, LEDGER = "annotations/instances_train.json", ".labelled.json"
+DESCRIPTION = "Model-labelled by {}, and not checked by a person."
 
 
 class _Photo(msgspec.Struct, gc=False):
@@ -38,6 +49,7 @@ class _Photo(msgspec.Struct, gc=False):
     score: float | None = None  # the threshold that was asked for; None for the model's own
     doubt: float = 0
     unlisted: bool = False  # the annotation file that listed it was deleted
+    replaced: list[list[Json]] = []  # the model's earlier boxes, which an export may still hold
 
 
 class _Ledger(msgspec.Struct):
@@ -83,7 +95,8 @@ class ModelLabelled:
         scores = scores[kept & still_open[table.image]]
         table = table.select_boxes(kept).select_images(still_open)
         staging = self.folder / ".staging"
-        table = replace(table, names=self._stage(table, staging))
+        names = self._stage(table, staging)
+        table = replace(table, names=names, model_labelled=np.ones(len(table), bool))
         self._merge(table, scores)
         self._describe(model, threshold)
         for file, name, value in zip(table.files, table.names, doubts.tolist()):
@@ -104,16 +117,41 @@ class ModelLabelled:
         self.ledger.adding = []
         self._save_ledger()
 
+    def correct(self, boxes: dict[str, list[Json]]) -> None:
+        """Give images, by their names, the `boxes` that a person has checked."""
+        if edited := list(filter(self._is_edited, boxes)):
+            kept = FreeNames(os.listdir(self.folder)).take("annotations-earlier", ".bak")
+            shutil.copyfile(self.folder / ANNOTATIONS, self.folder / kept)
+            log.warning(f"note: {len(edited):,} images may hold your edits, so {kept} keeps them.")
+        self._replace_boxes({self.entries[name]["id"]: own for name, own in boxes.items()})
+        for name in boxes:
+            self.entries[name]["model_labelled"] = False
+            if name in self.ledger.photos:
+                self.ledger.photos[name].boxes = self._boxes_digest(name)
+        info = self.document.get("info")
+        if isinstance(info, dict) and info.get("description") == DESCRIPTION.format(self._models()):
+            info["description"] = "Model-labelled, and checked where `model_labelled` is false."
+        self._save_ledger()  # first, so that after a crash the old boxes pass for edits, and stay
+        write_json(self.folder / ANNOTATIONS, self.document, own=True)
+
+    def boxes_of(self, name: str) -> list[Json]:
+        """An image's annotations."""
+        return self.boxes[str(self.entries[name]["id"])]
+
+    def model_versions(self, name: str) -> list[list[Json]]:
+        """Each set of boxes that an image has had while it was model-labelled."""
+        photo = self.ledger.photos.get(name)
+        earlier = photo.replaced if photo else []
+        return [*earlier, self.boxes_of(name)] if is_unchecked(self.entries[name]) else earlier
+
     def write_review(self) -> None:
         """Bring the review files up to date. One that the user may have changed is kept beside."""
-        info = self.document.get("info")
-        model = str(info.get(coco.MODEL_MARK, "")) if isinstance(info, dict) else ""
         doubts = {name: photo.doubt for name, photo in self.ledger.photos.items()}
-        for name, content in review_files(self.document, doubts, model).items():
+        for name, content in review_files(self.document, doubts, self._models()).items():
             file, old, new = self.folder / name, self.ledger.files.get(name), _digest(content)
             if file.exists() and old == new:
                 continue
-            if file.exists() and _file_digest(file) not in (old, new):
+            if file.exists() and digest_of(file).hex() not in (old, new):
                 kept = FreeNames(os.listdir(self.folder)).take(f"{file.stem}-earlier", file.suffix)
                 file.rename(self.folder / kept)
                 log.info(f"note: {name} may hold your edits, so it is kept as {kept}.")
@@ -134,11 +172,14 @@ class ModelLabelled:
             read_json(file, coco.Document)  # refuses one that is damaged
             self.document = read_json(file, Json)
         self.document.setdefault("annotations", [])
+        if not self._models():  # the file was replaced by a labelling tool's export
+            for image in self.document["images"]:
+                image.setdefault("model_labelled", False)
         self._index()
 
     def _index(self) -> None:
         images = self.document["images"]
-        self.ids = {name_of(i.get("file_name", "").replace("\\", "/")): i["id"] for i in images}
+        self.entries = {name_of(i.get("file_name", "").replace("\\", "/")): i for i in images}
         self.boxes = boxes_by_image(self.document)
 
     def _save_ledger(self) -> None:
@@ -147,7 +188,7 @@ class ModelLabelled:
     def _undo_unfinished(self) -> None:
         """Take back the copies of a batch that was stopped before its labels were written."""
         for name in self.ledger.adding:
-            if name in self.ledger.photos and name not in self.ids:
+            if name in self.ledger.photos and name not in self.entries:
                 del self.ledger.photos[name]
                 (self.images / name_of(name)).unlink(missing_ok=True)
         self.ledger.adding = []
@@ -164,14 +205,12 @@ class ModelLabelled:
         ledger, file = _Ledger(), self.folder / ANNOTATIONS
         if not file.exists():
             return ledger
-        edited, doubts = (
-            _file_digest(file) not in written,
-            listed_doubts(self.folder / "review.csv"),
-        )
+        edited = digest_of(file).hex() not in written
+        doubts = listed_doubts(self.folder / "review.csv")
         for copy in filter(Path.is_file, self.images.glob("*")):
             # An image that edited labels do not list was taken out by the user.
-            if edited or copy.name in self.ids:
-                photo = _Photo(_file_digest(copy), doubt=doubts.get(copy.name, 0))
+            if edited or copy.name in self.entries:
+                photo = _Photo(digest_of(copy).hex(), doubt=doubts.get(copy.name, 0))
                 photo.boxes = "" if edited else self._boxes_digest(copy.name)
                 ledger.photos[copy.name] = photo
         return ledger
@@ -181,13 +220,13 @@ class ModelLabelled:
         if (name := self.by_source.get(_source(file))) is not None:
             return name, self.ledger.photos[name].content
         try:
-            content = _file_digest(file)
+            content = digest_of(file).hex()
             name = self.by_content.get(content)
             # Without a ledger, an EXIF-rotated photo is known only by its upright copy.
             if name is None and "" in self.by_source and read_header(file).orientation != 1:
                 kind = ".jpg" if file.lower().endswith((".jpg", ".jpeg")) else ".png"
                 name = self.by_content.get(_digest(encode_image(read_image(file)[0], kind, 97)))
-        except (OSError, ImageError):
+        except (OSError, UserError):
             return None, ""  # it is named when the model comes to read it
         if name is not None:
             self.ledger.photos[name].content = content
@@ -197,11 +236,16 @@ class ModelLabelled:
     def _is_open(self, file: str, score: float | None) -> bool:
         if (name := self.known[file][0]) is None or self.ledger.photos[name].unlisted:
             return True
-        photo = self.ledger.photos[name]
-        return name in self.ids and photo.score != score and photo.boxes == self._boxes_digest(name)
+        if name not in self.entries or not is_unchecked(self.entries[name]):
+            return False
+        return self.ledger.photos[name].score != score and not self._is_edited(name)
+
+    def _is_edited(self, name: str) -> bool:
+        photo = self.ledger.photos.get(name)
+        return photo is None or photo.boxes != self._boxes_digest(name)
 
     def _boxes_digest(self, name: str) -> str:
-        return _digest(msgspec.json.encode(self.boxes[str(self.ids[name])], order="sorted"))
+        return _digest(msgspec.json.encode(self.boxes_of(name), order="sorted"))
 
     def _stage(self, table: Table, staging: Path) -> np.ndarray:
         """Copy the new images into `staging` under free names. Returns all the images' names."""
@@ -209,7 +253,7 @@ class ModelLabelled:
         staging.mkdir()
         names = np.array([self.known[file][0] for file in table.files], object)
         new = np.array([name is None for name in names], bool)
-        taken = [*self.ledger.photos, *self.ids, *(file.name for file in self.images.glob("*"))]
+        taken = [*self.ledger.photos, *self.entries, *(file.name for file in self.images.glob("*"))]
         stems = FreeNames(map(stem_of, taken), joint="_")
         names[new] = copy_images(table.select_images(new), staging, stems, {})
         return names
@@ -218,22 +262,35 @@ class ModelLabelled:
         """Put the table's images and boxes into the document, with ids that are not in use."""
         document, used = self.document, {str(i["id"]) for i in self.document["images"]}
         free = _free_ids([*used, *table.ids.tolist()])
+        listed = {name: image["id"] for name, image in self.entries.items()}
         ids = [
-            self.ids[name] if name in self.ids else next(free) if str(own) in used else own
+            listed[name] if name in listed else next(free) if str(own) in used else own
             for name, own in zip(table.names, table.ids.tolist())
         ]
-        category_ids = self._category_ids(table.classes)
+        category_ids = self.category_ids(table.classes)
         batch = coco.document(replace(table, ids=np.array(ids, object), category_ids=category_ids))
-        document["images"] += [i for i in batch["images"] if i["file_name"] not in self.ids]
-        redone = set(map(str, ids))
-        boxes = [box for box in document["annotations"] if str(box["image_id"]) not in redone]
-        numbers = _free_ids(box.get("id") for box in boxes)
+        document["images"] += [i for i in batch["images"] if i["file_name"] not in listed]
         for box, score in zip(batch["annotations"], scores.tolist()):
-            boxes.append(box | {"id": next(numbers), "score": score, "segmentation": []})
-        document["annotations"] = boxes
+            box["score"] = score
+        found = boxes_by_image(batch)
+        self._replace_boxes({id_: found[str(id_)] for id_ in ids})
+
+    def _replace_boxes(self, new: dict[Id, list[Json]]) -> None:
+        """Give images, by their ids, other boxes, which get ids that are not in use."""
+        redone = set(map(str, new))
+        for name, image in self.entries.items():
+            if str(image["id"]) in redone and is_unchecked(image) and name in self.ledger.photos:
+                self.ledger.photos[name].replaced.append(self.boxes_of(name))
+        boxes = [box for box in self.document["annotations"] if str(box["image_id"]) not in redone]
+        numbers = _free_ids(box.get("id") for box in boxes)
+        for id_, own in new.items():
+            boxes += [
+                {"segmentation": []} | box | {"id": next(numbers), "image_id": id_} for box in own
+            ]
+        self.document["annotations"] = boxes
         self._index()
 
-    def _category_ids(self, classes: list[str]) -> list[Id]:
+    def category_ids(self, classes: list[str]) -> list[Id]:
         """Each class's category: that of its name, the one that the user renamed, or a new one."""
         categories, given = self.document["categories"], self.ledger.categories
         places = match_classes(classes, [str(category["name"]) for category in categories])
@@ -253,14 +310,17 @@ class ModelLabelled:
         categories += new
         return [given[name] for name in classes]
 
+    def _models(self) -> str:
+        info = self.document.get("info")
+        return str(info.get(coco.MODEL_MARK, "")) if isinstance(info, dict) else ""
+
     def _describe(self, model: str, threshold: float) -> None:
         info = self.document.get("info")
         self.document["info"] = info = info if isinstance(info, dict) else {}
-        earlier = str(info.get(coco.MODEL_MARK, ""))
+        earlier = self._models()
         models = " and ".join(dict.fromkeys(filter(None, [*earlier.split(" and "), model])))
-        description = "Model-labelled by {}, and not checked by a person."
-        if info.get("description") in (None, description.format(earlier)):
-            info["description"] = description.format(models)
+        if info.get("description") in (None, DESCRIPTION.format(earlier)):
+            info["description"] = DESCRIPTION.format(models)
         info |= {coco.MODEL_MARK: models, "score_threshold": threshold}
 
 
@@ -278,9 +338,6 @@ def _free_ids(taken: Iterable[Any]) -> Iterator[int]:
     return count(1 + max((int(i) for i in map(str, taken) if i.isdecimal()), default=0))
 
 
-def _file_digest(file: str | Path) -> str:
-    return _digest(Path(file).read_bytes())
-
-
 def _digest(content: bytes) -> str:
+    """What `digest_of` would give for a file with this content."""
     return hashlib.blake2b(content, digest_size=8).hexdigest()

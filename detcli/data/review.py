@@ -21,15 +21,23 @@ Json = dict[str, Any]
 
 
 def review_files(document: Json, doubts: dict[str, float], model: str) -> dict[str, bytes]:
-    """The files' contents by name, for a COCO `document` and its images' `doubts` by name."""
+    """The files' contents by name, for a COCO `document` and its images' `doubts` by name.
+
+    They list the images that are still to be checked.
+    """
     names = {str(category["id"]): str(category["name"]) for category in document["categories"]}
-    boxes, images = boxes_by_image(document), document["images"]
+    boxes, images = boxes_by_image(document), filter(is_unchecked, document["images"])
     rows = [(i, boxes[str(i["id"])], doubts.get(i.get("file_name"), 0)) for i in images]
     return {
         "label-studio.json": msgspec.json.encode([_task(*row, names, model) for row in rows]),
         "label-studio.xml": _interface(list(names.values())),
         "review.csv": _review(rows),
     }
+
+
+def is_unchecked(image: Json) -> bool:
+    """Whether an image of a label folder is still model-labelled."""
+    return image.get("model_labelled") in (True, None)
 
 
 def boxes_by_image(document: Json) -> defaultdict[str, list[Json]]:

@@ -31,9 +31,8 @@ def choose_val(
     fall short of half that, so that the scores of one round and the next compare.
     """
     val, checked = settled & ~trained, ~table.model_labelled
-    if not checked.all() and (
-        enough_checked(table, ~trained) or (val.any() and checked[val].all())
-    ):
+    has_checked_val = val.any() and checked[val].all()
+    if table.model_labelled.any() and (has_checked_val or enough_checked(table, ~trained)):
         val, unsplit = val & checked, unsplit & checked
         if not val.any():  # a fifth of a dozen corrected images would say nothing
             share = max(share, min(FEWEST_TO_SPLIT / max(unsplit.sum(), 1), 0.5))

@@ -218,6 +218,24 @@ def test_phrases_become_classes_and_stay_text(cli, command, tmp_path):
     assert "=a&lt;b&gt;" in Path("images/out/label-studio.xml").read_text()
 
 
+def test_a_round_picks_new_photos_and_takes_their_corrections(cli, command, tiny_data, asked):
+    shutil.copytree(tiny_data / "val", "images/val")
+    known = ("--data", tiny_data / "annotations/instances_train.json")
+    assert "Picked 3 of 17" in cli(*command, "--pick", 3, *known).err
+    first = contents()
+    tasks = json.loads(Path("out/label-studio.json").read_text())
+    tasks[0]["annotations"] = tasks[0]["predictions"]
+    joined = cli("join", write(Path("export.json"), tasks), "--into", "out")
+    assert "1 checked images, and 2 model-labelled" in joined.out
+    assert f"--from {command[3]}/best.safetensors --data " in joined.out
+    assert "Picked 2 of 17" in cli(*command, "--pick", 9, *known).err and asked == [3, 2]
+    assert sorted(contents()) == sorted(file.name for file in (tiny_data / "val").iterdir())
+    assert len(json.loads(Path("out/label-studio.json").read_text())) == 4
+    assert "No image is left" in cli(*command, "--pick", 1, *known).err
+    cli("label", "images/val", *command[2:], "--score", 1)
+    assert [name for name, (_, boxes) in contents().items() if boxes] == [min(first)]
+
+
 def test_doubt_is_highest_at_the_threshold():
     images = [[0.9], [0.4], [0.9, 0.3], []]
     entries = [Entry(b"a", (0, 0), (9, 9), [(0, 0, 1, 1, s, 0) for s in own]) for own in images]

@@ -86,6 +86,7 @@ def test_a_run_on_crowded_data_states_its_cap_and_eval_repeats_it(cli, monkeypat
         ("compare r.json r.json --data t.json", "--set model.nms.iou=0.1"),
         ("compare a b", "--image-ids stem"),
         ("label . --out out", "--set data.rename.a=b"),
+        ("label . --out out", "--data t.json"),
     ],
 )
 def test_an_option_without_effect_is_refused_by_name(cli, crowded, command, option):

@@ -110,7 +110,7 @@ def test_a_misleading_hint_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(repeats, "PATIENCE", 3)
     monkeypatch.setattr("detcli.parallel.MOST_THREADS", 1)
     compared = []
-    monkeypatch.setattr(repeats, "is_copy", lambda *pair: compared.append(pair))
+    monkeypatch.setattr(repeats, "same_picture", lambda *pair: compared.append(pair))
     for n in range(40):
         write(
             picture(tmp_path / f"{'train' if n else 'val'}/{n}.jpg").with_suffix(".txt"),
