@@ -1,9 +1,9 @@
-"""Scoring a model or a results file, and comparing two."""
+"""Scoring a model or a results file."""
 
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from detcli import runtimes
 from detcli.api.loading import named_model
@@ -24,9 +24,6 @@ from detcli.metrics.results import Results, write_results
 from detcli.metrics.scores import Metric, Score
 from detcli.overwriting import Output, check_output
 from detcli.sources import Model
-
-if TYPE_CHECKING:
-    from detcli.metrics.compare import Comparison
 
 
 class Scored(NamedTuple):
@@ -103,49 +100,6 @@ def evaluate(
     return measure.score(scored.table, scored.results)
 
 
-def compare(
-    a: PathLike,
-    b: PathLike,
-    *,
-    data: Paths | None = None,
-    images: PathLike | None = None,
-    split: str | None = None,
-    image_ids: str | None = None,
-    category_ids: str | None = None,
-    overrides: Overrides = (),
-) -> "Comparison":
-    """Whether B's COCO AP really differs from A's. Each is a run, checkpoint or results file.
-
-    `image_ids` and `category_ids` are as in `evaluate`, or one for each side as in "id/id+1".
-    """
-    from detcli.metrics.compare import compare_results
-
-    options = as_overrides(overrides, data=data, images=images)
-    is_file = [Path(side).suffix.lower() == ".json" for side in (a, b)]
-    if not any(is_file):
-        refuse_options("models", image_ids=image_ids, category_ids=category_ids)
-    if all(is_file):
-        refuse_unused(options, TRUTH_KEYS)
-    first, second = (
-        from_file(side, split, None, options, *readings)
-        if file
-        else from_model(side, split, None, options)
-        for side, file, *readings in zip((a, b), is_file, _both(image_ids), _both(category_ids))
-    )
-    truths = [
-        (t.classes, t.names.tolist(), t.label.tobytes(), t.xywh.tobytes())
-        for t in (first.table, second.table)
-    ]
-    if truths[0] != truths[1]:
-        raise UserError(
-            f"{a} and {b} validate on different images or labels. Name common ones with --data."
-        )
-    if first.table.ignored.all():
-        raise UserError("The split has no objects to compare on.")
-    Metric().explain(first.table)
-    return compare_results(first.table, first.results, second.results)
-
-
 def from_file(
     path: PathLike,
     split: str | None,
@@ -217,14 +171,6 @@ def model_and_table(
     room = max(model.card.config.model.nms.room_for(table.most_boxes), max_dets)
     own_val = model.knows_data and data.path == trained.path and split in (None, "val")
     return model.with_nms(max_detections=room), table, own_val
-
-
-def _both(reading: str | None) -> tuple[str | None, str | None]:
-    """A's and B's, from "A/B" or from one for both."""
-    if reading is None or "/" not in reading:
-        return reading, reading
-    first, _, second = reading.partition("/")
-    return first or None, second or None
 
 
 def _results_file(scored: Scored, split: str | None) -> Path | None:

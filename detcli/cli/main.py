@@ -41,7 +41,10 @@ def _group(summary: str) -> typer.Typer:
 app = _group(
     "Train, score and run object detectors.\n\nExample: detcli train yolo_af --data my_dataset"
 )
-COMMANDS = "train evaluate predict label export prune bench compare nms_bench info configs"
+COMMANDS = (
+    "train evaluate predict label join export prune bench runs compare cross_validate nms_bench "
+    "info configs"
+)
 for name in COMMANDS.split():  # each is a function in the module of its name
     function = getattr(import_module(f"detcli.cli.{name}"), name)
     app.command("eval" if name == "evaluate" else None, cls=Command)(function)

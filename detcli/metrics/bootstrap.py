@@ -1,15 +1,18 @@
 """How much a score owes to the choice of images: resampling them with replacement."""
 
 from dataclasses import replace
+from math import ceil, floor
 from typing import NamedTuple
 
 import numpy as np
 
 from detcli.data.table import Table
-from detcli.metrics.matching import match
+from detcli.metrics.matching import fitting_cap, match
 from detcli.metrics.precision import COCO_POINTS, accumulate
 from detcli.metrics.results import Results
 from detcli.metrics.scores import COCO_RULES
+
+ROUNDS = 1000
 
 
 class Interval(NamedTuple):
@@ -46,7 +49,28 @@ def over_classes(values: np.ndarray) -> np.ndarray:
         return np.where(defined, values, 0).sum(1) / defined.sum(1)
 
 
-def interval(values: np.ndarray) -> Interval | None:
-    """The 95% interval of (rounds,) values, or None if none is defined."""
+def interval(values: np.ndarray, images: int = 0) -> Interval | None:
+    """The 95% interval of (rounds,) values, rounded outwards to three decimals.
+
+    Resampling cannot show a kind of image that the sample lacks. Given the number of `images`, the
+    interval also allows for as many that score 0 as could have gone unseen (the rule of three).
+    It is None where it would be a single value, which would claim a certainty that nobody has.
+    """
     defined = values[~np.isnan(values)]
-    return Interval(*np.quantile(defined, [0.025, 0.975]).tolist()) if len(defined) else None
+    if not len(defined):
+        return None
+    low, middle, high = np.quantile(defined, [0.025, 0.5, 0.975]).tolist()
+    if images:
+        diluted = middle * 0.05 ** (1 / images)
+        low, high = min(low, diluted), max(high, diluted)
+    low, high = floor(round(1000 * low, 6)) / 1000, ceil(round(1000 * high, 6)) / 1000
+    return Interval(low, high) if low < high else None
+
+
+def score_intervals(table: Table, results: Results) -> tuple[Interval | None, Interval | None]:
+    """The intervals of AP and of AP50; None on too few images."""
+    if not enough_images(images := table.images_with_objects):
+        return None, None
+    rounds = resampled_ap(table, results, ROUNDS, fitting_cap(table))
+    ap, ap50 = over_classes(rounds.mean(-1)), over_classes(rounds[..., 0])
+    return interval(ap, images), interval(ap50, images)
