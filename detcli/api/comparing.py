@@ -95,7 +95,7 @@ def _for_each(reading: str | None, sides: int) -> list[str | None]:
 def _on_common_images(names: list[str], scored: list[Scored]) -> Comparison:
     last = scored[-1].table
     rows = np.array([_rows_in(side.table, last) for side in scored])
-    common = (rows >= 0).all(0)
+    common = rows.min(0) >= 0
     table, rows = last.select_images(common), rows[:, common]
     splits = ", ".join(f"{name} on {len(side.table):,}" for name, side in zip(names, scored))
     if not common.any():

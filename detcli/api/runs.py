@@ -66,7 +66,7 @@ def list_runs(folder: PathLike = RUNS) -> list[RunSummary]:
     runs, settings = list[RunSummary](), list[Settings]()
     for path in sorted(saved, key=saved.__getitem__):
         runs.append(run := RunSummary(name=path.name, folder=str(path)))
-        settings.append(own := {})
+        settings.append(own := dict[str, Any]())
         try:
             _read(path, run, own)
         except UserError as error:
@@ -133,7 +133,7 @@ def _header(file: Path) -> tuple[_Card, _State]:
 
 def _fill_differences(runs: list[RunSummary], settings: list[Settings]) -> None:
     """The labels' digest counts only among runs of the same data, where it shows an edit."""
-    values, labels = defaultdict(set), defaultdict(set)
+    values, labels = defaultdict[str, set[str]](set), defaultdict[object, set[str]](set)
     for run, own in zip(runs, settings):
         for key, value in own.items():
             (labels[tuple(run.data)] if key == LABELS else values[key]).add(repr(value))
