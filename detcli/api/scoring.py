@@ -14,14 +14,17 @@ from detcli.data.cache import ImageCache
 from detcli.data.classes import model_to_table
 from detcli.data.prepare import scoring_table
 from detcli.data.read import Paths
-from detcli.data.table import Table
+from detcli.data.split import in_record
+from detcli.data.table import SPLITS, Table
 from detcli.errors import UserError
 from detcli.files import RUNS, PathLike
 from detcli.inference.card import Card, read_card
+from detcli.metrics.calibration import Calibration
 from detcli.metrics.matching import STANDARD_CAP
 from detcli.metrics.read import read_results
 from detcli.metrics.results import Results, write_results
 from detcli.metrics.scores import Metric, Score
+from detcli.metrics.thresholds import class_curves
 from detcli.overwriting import Output, check_output
 from detcli.sources import Model
 
@@ -35,6 +38,12 @@ class Scored(NamedTuple):
     card: Card | None = None
     own_val: bool = False
     leads: bool = True  # False on all processes but the first
+    calibration: Calibration | None = None  # of the run that a results file is from
+
+    def shown(self) -> Results:
+        """The results with the scores that `predict` gives, where those are known."""
+        calibration = self.card.calibration if self.card else self.calibration
+        return calibration.applied(self.results) if calibration else self.results
 
 
 def evaluate(
@@ -44,6 +53,7 @@ def evaluate(
     data: Paths | None = None,
     images: PathLike | None = None,
     split: str | None = None,
+    score: float | None = None,
     metric: str = "coco",
     iou: float | None = None,
     max_dets: int | None = None,
@@ -63,6 +73,7 @@ def evaluate(
 
     Without `data`, a model is scored on the data it was trained on. `out` is a file for the
     model's COCO results (True: in the run's `eval` folder), and `report` one for the HTML report.
+    With a `score` threshold, the result also has each class's `counts` at it.
     `max_dets` is by default a cap that the data fits under, and COCO's 100 for `results`.
     `image_ids` and `category_ids` say what the ids in `results` are, such as "stem" or "id+1".
     """
@@ -70,6 +81,8 @@ def evaluate(
     options = as_overrides(overrides, data=data, images=images, size=size, tile=tile, device=device)
     if model is not None and results is not None:
         raise UserError("Give --model or --results, not both.")
+    if score is not None and not 0 <= score <= 1:
+        raise UserError(f"The score threshold must lie between 0 and 1, not {score}.")
     for path, kind in ((out, Output.RESULTS), (report, Output.REPORT)):
         if path is not None and path is not True:
             check_output(path, kind, [results] if results else [])
@@ -92,12 +105,17 @@ def evaluate(
     if report is not None and scored.leads:
         from detcli.report.page import write_report
 
-        table, found, title, card, own_val, _ = scored
+        table, _, title, card, own_val = scored[:5]
+        found = scored.results if card else scored.shown()  # a card brings its own calibration
         write_report(
             report, table, found, title, card, fitted_here=own_val, max_dets=measure.max_dets
         )
         log.info(f"Report: {report}")
-    return measure.score(scored.table, scored.results)
+    figures = measure.score(scored.table, scored.results)
+    if score is None:
+        return figures
+    curves = class_curves(scored.table, scored.shown(), max_dets)
+    return replace(figures, counts={name: curve.at(score) for name, curve in curves.items()})
 
 
 def from_file(
@@ -115,9 +133,19 @@ def from_file(
         raise UserError(f"{path}: no such results file.")
     # A run's own results cover only the images that it held out.
     runs = [folder / "best.safetensors" for folder in Path(path).resolve().parents[:2]]
-    held_out = next((read_card(file).held_out for file in runs if file.is_file()), None)
+    card = next((read_card(file) for file in runs if file.is_file()), None)
+    held_out = card.held_out if card else None
     table = scoring_table(load_config(config, options).data, split, held_out, with_images=False)
-    return Scored(table, read_results(path, table, image_ids, category_ids), str(path))
+    results = read_results(path, table, image_ids, category_ids)
+    calibration = card.calibration if card and _is_of_best(Path(path).resolve()) else None
+    return Scored(table, results, str(path), calibration=calibration)
+
+
+def _is_of_best(file: Path) -> bool:
+    """Whether a file in a run folder has a name that training or `eval` gives to `best`'s results."""
+    if file.parent.name == "eval":
+        return file.stem.endswith(tuple(f"-{split}" for split in SPLITS))
+    return file.name == "results.json" and file.with_name("best.safetensors").is_file()
 
 
 def from_model(
@@ -165,6 +193,9 @@ def model_and_table(
     if not model.knows_data and "data.path" not in options and data.path == "demo":
         raise UserError(f"{model.name} names no data to score it on: add --data.")
     table = scoring_table(data, split, model.card.held_out, True, inherited=trained.rename)
+    record = model.card.trained_on
+    if record and split != "train" and (seen := in_record(table, record).sum()):
+        log.warning(f"note: {model.name} was trained on {seen:,} of these images.")
     if model.takes_text:
         model = model.finding(table.classes)
     model_to_table(model.card.classes, table)

@@ -16,6 +16,7 @@ def evaluate(
     data: options.Data = None,
     images: options.Images = None,
     split: options.Split = None,
+    score: float | None = Option(None, metavar="T", help="Also give precision and recall at it."),
     metric: str = Option("coco", metavar="NAME", help="coco, coco-fast, ap50 or voc07."),
     iou: float | None = Option(None, metavar="T", help="For ap50 and voc07. Default: 0.5."),
     max_dets: int | None = Option(None, metavar="N", help="The cap per image and class."),
@@ -45,21 +46,33 @@ def evaluate(
         launch(devices)
 
     from detcli.metrics.scores import STAT_NAMES
+    from detcli.metrics.thresholds import total
 
-    score = detcli.evaluate(**options.given(context, "devices", "out"), out=out or True)
+    found = detcli.evaluate(**options.given(context, "devices", "out"), out=out or True)
     if json:
-        return print_json(score.to_json())
-    title = "AP" if score.stats else f"AP at IoU {iou or 0.5:g}"
+        return print_json(found.to_json())
+    title = "AP" if found.stats else f"AP at IoU {iou or 0.5:g}"
     rows = [
-        (name, count, figure(score.per_class[name]), figure(score.per_class_ap50[name]))
-        for name, count in score.objects.items()
+        (name, count, figure(found.per_class[name]), figure(found.per_class_ap50[name]))
+        for name, count in found.objects.items()
         if count
     ]
-    rows.append(("all", sum(score.objects.values()), figure(score.ap), figure(score.ap50)))
-    width = 4 if score.stats else 3
+    rows.append(("all", sum(found.objects.values()), figure(found.ap), figure(found.ap50)))
+    width = 4 if found.stats else 3
     print_table(("class", "objects", title, "AP50")[:width], [row[:width] for row in rows])
-    if score.stats:
-        stats = [f"{name} {figure(value)}" for name, value in zip(STAT_NAMES, score.stats)]
+    if found.stats:
+        stats = [f"{name} {figure(value)}" for name, value in zip(STAT_NAMES, found.stats)]
         say("\n" + ", ".join(stats[:6]) + "\n" + ", ".join(stats[6:]))
-    if score.cap_note:
-        say(score.cap_note)
+    if found.cap_note:
+        say(found.cap_note)
+    if found.counts:
+        say(f"\nAt a score of {score:g} or more, and IoU 0.5:")
+        counted = [*found.counts.items(), ("all", total(found.counts.values()))]
+        print_table(
+            ("class", "TP", "FP", "FN", "precision", "recall"),
+            [
+                (name, n.tp, n.fp, n.objects - n.tp, figure(n.precision), figure(n.recall))
+                for name, n in counted
+                if any(n)
+            ],
+        )

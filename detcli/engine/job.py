@@ -5,9 +5,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
+
 from detcli.config import Config
 from detcli.console import log, plural
 from detcli.data.prepare import TrainingData, changed_by_flip, load_images, split_data
+from detcli.data.split import training_record
 from detcli.data.table import Dataset
 from detcli.engine import latency
 from detcli.engine.batches import Batches
@@ -54,7 +57,9 @@ def run_job(
         held_out = request.resumed.held_out if request.resumed else None
         earlier = request.parent or (teacher.model if teacher else None)
         unseen = earlier.card.held_out if earlier else None
-        splits = split_data(asked.data, dataset, held_out, pseudo_labels, unseen or ())
+        models = filter(None, (request.parent, teacher.model if teacher else None))
+        seen = b"".join(model.card.trained_on or b"" for model in models) or None
+        splits = split_data(asked.data, dataset, held_out, pseudo_labels, unseen or (), seen)
 
         mirrored = changed_by_flip(asked.data, splits.train)
         machine, resumed = measure_machine(asked, device, group), request.resumed is not None
@@ -63,6 +68,8 @@ def run_job(
         config = plan.config
         detector, card = start_model(request, config, splits)
         data = load_images(config.data, splits, dataset.problems, card.preprocessing.rule)
+        if not resumed:
+            card = structs.replace(card, trained_on=training_record(data.train.table, seen))
         state = start_state(request, data, group)
         if config.train.prune is not None and not request.resumed:
             from detcli.engine.pruning import prune  # torch_pruning is slow to import

@@ -48,6 +48,7 @@ class Card(msgspec.Struct, kw_only=True, frozen=True):
     calibration: Calibration = Calibration()
     pretrained: Origin | None = None
     held_out: list[str] | None = None  # hashes of the validation images, if training chose them
+    trained_on: bytes | None = None  # digests of the images that it, or a model before it, has seen
     hub: HubNetwork | None = None
     pruned: bool = False  # its layers are as wide as their tensors say, not as its config would
 

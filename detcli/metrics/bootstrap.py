@@ -67,10 +67,14 @@ def interval(values: np.ndarray, images: int = 0) -> Interval | None:
     return Interval(low, high) if low < high else None
 
 
-def score_intervals(table: Table, results: Results) -> tuple[Interval | None, Interval | None]:
-    """The intervals of AP and of AP50; None on too few images."""
+def score_intervals(
+    table: Table, results: Results, rounds: np.ndarray | None = None
+) -> tuple[Interval | None, Interval | None]:
+    """The intervals of AP and of AP50; None on too few images. `rounds` are the `resampled_ap`,
+    where those are at hand."""
     if not enough_images(images := table.images_with_objects):
         return None, None
-    rounds = resampled_ap(table, results, ROUNDS, fitting_cap(table))
+    if rounds is None:
+        rounds = resampled_ap(table, results, ROUNDS, fitting_cap(table))
     ap, ap50 = over_classes(rounds.mean(-1)), over_classes(rounds[..., 0])
     return interval(ap, images), interval(ap50, images)

@@ -11,6 +11,7 @@ from detcli.errors import UserError, suggest
 from detcli.metrics.matching import STANDARD_CAP, Rules, fitting_cap, match, most_of_a_class
 from detcli.metrics.precision import COCO_POINTS, VOC07_POINTS, accumulate, mean
 from detcli.metrics.results import Results
+from detcli.metrics.thresholds import Counts, total
 
 METRICS = ("coco", "coco-fast", "ap50", "voc07")
 COCO_RULES = Rules(
@@ -38,6 +39,7 @@ class Score:
     stats: list[float | None] | None = None  # the 12 COCO numbers, as in STAT_NAMES
     standard_ap: float | None = None  # with COCO's cap of 100 in place of `max_dets`
     standard_ap50: float | None = None
+    counts: dict[str, Counts] | None = None  # per class, at a score threshold that was asked for
 
     @property
     def cap_note(self) -> str:
@@ -56,7 +58,15 @@ class Score:
     def to_json(self) -> dict[str, Any]:
         """The document that `eval --json` prints."""
         absent = () if self.stats else ("stats", "standard_ap", "standard_ap50")
-        return {key: value for key, value in vars(self).items() if key not in absent}
+        document = {key: value for key, value in vars(self).items() if key not in absent}
+        if counts := document.pop("counts"):
+            per_class = {name: _figures(own) for name, own in counts.items()}
+            document["at_score"] = _figures(total(counts.values())) | {"per_class": per_class}
+        return document
+
+
+def _figures(counts: Counts) -> dict[str, Any]:
+    return {"precision": counts.precision, "recall": counts.recall, **counts._asdict()}
 
 
 @dataclass(frozen=True)

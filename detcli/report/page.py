@@ -4,7 +4,6 @@ import base64
 import hashlib
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from importlib import resources
 from typing import Any
 
@@ -18,7 +17,7 @@ from detcli.files import PathLike, write_file
 from detcli.inference.card import Card
 from detcli.metrics import calibration
 from detcli.metrics.analysis import analyse
-from detcli.metrics.bootstrap import enough_images, interval, over_classes, resampled_ap
+from detcli.metrics.bootstrap import enough_images, interval, resampled_ap, score_intervals
 from detcli.metrics.matching import fitting_cap
 from detcli.metrics.results import Results
 from detcli.metrics.scores import STAT_NAMES, Metric
@@ -60,14 +59,11 @@ def write_report(
     max_dets = max_dets or fitting_cap(table)
     score = Metric(max_dets=max_dets).score(table, results)
     rounds = resampled_ap(table, results, ROUNDS, max_dets)
-    spreads = [
-        interval(over_classes(values)) if enough_images(len(table)) else None
-        for values in (rounds.mean(-1), rounds[..., 0])
-    ]
+    spreads = score_intervals(table, results, rounds)
     seen = calibration.outcomes(table, results, max_dets)
     # The page shows the scores that `predict` gives, or a results file's own.
     if card:
-        shown = replace(results, score=card.calibration.apply(results.score))
+        shown = card.calibration.applied(results)
         threshold = round(card.calibration.threshold, 3)
         fit = card.calibration.apply(seen.score)
     else:
@@ -98,7 +94,7 @@ def write_report(
         stats=dict(zip(STAT_NAMES, score.stats or ())),
         spreads=spreads,
         class_spreads=[
-            interval(values) if enough_images(count) else None
+            interval(values, count) if enough_images(count) else None
             for values, count in zip(rounds.mean(-1).T, table.images_per_class())
         ],
         threshold=threshold,

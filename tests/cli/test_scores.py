@@ -93,3 +93,15 @@ def test_an_option_without_effect_is_refused_by_name(cli, crowded, command, opti
     done = cli(*command.split(), *option.split())
     name = option.partition("=")[0] if "=" in option else option.split()[0]
     assert done.status == 2 and done.err.startswith(f"error: {name} ")
+
+
+def test_a_threshold_means_the_same_in_eval_and_predict(smoke_run, tiny_data, cli):
+    options = ("--data", tiny_data, "--metric", "coco-fast", "--score", 0.4, "--json")
+    counted = cli("eval", "--model", smoke_run.folder, *options).json["at_score"]
+    images = sorted(tiny_data.glob("**/val*.jpg"))
+    kept = detcli.load(smoke_run.folder, runtime="torch").predict(images, score=0.4)
+    assert counted["tp"] + counted["fp"] == sum(len(found.boxes) for found in kept) > 0
+    assert counted["recall"] == counted["tp"] / counted["objects"]
+    own = smoke_run.folder / "eval" / f"{tiny_data.name}-val.json"
+    assert cli("eval", "--results", own, *options).json["at_score"] == counted
+    assert cli("eval", "--results", own, "--data", tiny_data, "--score", 2).status == 2

@@ -67,6 +67,17 @@ def test_what_an_earlier_model_trained_on_never_becomes_val(tmp_path, role):
     assert (second / "val_images.txt").read_text() == (first / "val_images.txt").read_text()
 
 
+def test_a_checkpoint_knows_what_its_parents_trained_on(tmp_path, notes):
+    first = yolo(tmp_path / "a", train=range(4), val=[4, 5])
+    parent = detcli.train("smoke", data=first, **QUICK).folder
+    for data in (yolo(tmp_path / "b", train=[6], val=[7]), yolo(tmp_path / "c", train=range(8))):
+        parent = detcli.train("smoke", data=data, start_from=parent, **QUICK | {"out": None}).folder
+    val = {Path(file).stem for file in (parent / "val_images.txt").read_text().splitlines()}
+    assert val and val <= {"train4", "train5", "train7"}
+    detcli.evaluate(parent, data=yolo(tmp_path / "d", val=[0, 20]), metric="coco-fast")
+    assert any("was trained on 1 of these" in note for note in notes)
+
+
 def test_several_datasets_train_together_and_eval_repeats_the_score(tmp_path, few_images, cli):
     unsplit = yolo(tmp_path, train=range(10))
     options = ("--size", 64, "--epochs", 1, "--out", "run")

@@ -13,7 +13,7 @@ IMAGE_SECONDS = 2.3  # core seconds per training image that the hybrid needs at 
 TINY = 16  # pixels: objects are tiny if half of their shorter sides are below it at `LARGEST`
 AMPLE = 24  # pixels, which 80% of tiny objects are brought up to
 LARGEST_CROPPED = 2048
-VALIDATION_SHARE, PIXEL_SECONDS = 0.1, 1e-7  # of a timed run; core seconds to predict on a pixel
+VALIDATION_SHARE, PIXEL_SECONDS = 0.1, 3e-7  # of a timed run; core seconds to predict on a pixel
 CROP = 2  # a crop's side, in longer sides of all but the largest tenth of the objects
 LEAST_CROP = {"cpu": 128, "cuda": 384, "mps": 384}
 
