@@ -29,10 +29,7 @@ from detcli.metrics.scores import Metric
 from detcli.report.page import write_report
 from detcli.sources import is_hub_model
 
-SCORING_SECONDS, SCORING_PER_IMAGE = (
-    1.0,
-    0.05,
-)  # to score the first fold; the others are timed by it
+SCORING_SECONDS, SCORING_PER_IMAGE = 1.0, 0.05  # of the first fold; the others are timed by it
 FINISH_SECONDS, FINISH_PER_IMAGE = 5.0, 0.01  # the pooled score, the report and leaving Python
 
 
@@ -96,7 +93,7 @@ def cross_validate(
                 left -= FINISH_SECONDS + FINISH_PER_IMAGE * len(table) + 2 * scoring
                 own["train.minutes"] = max(left / (folds - fold) - scoring, 1) / 60
             try:
-                train(*[config] if config else [], out=run.path, overrides=own)
+                train(config, out=run.path, overrides=own)
             except RunError as error:
                 raise RunError(f"Cross-validation ended in fold {fold + 1}. {error}") from None
             trained = time.monotonic()
