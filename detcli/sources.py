@@ -198,7 +198,7 @@ def is_hub_model(model: PathLike) -> bool:
 
 
 def find_checkpoint(model: PathLike | None) -> Path:
-    """The file for a checkpoint, an export, their folder or, given None, the newest run under `runs/`."""
+    """The file for a checkpoint, an export or their folder; given None, for the newest run."""
     if (model := model or newest_run()) is None:
         raise UserError(
             f"No run under {RUNS}/. Name one with --model, or make one: detcli train yolo_af"

@@ -25,12 +25,6 @@ def once():
     return time.perf_counter() - begun
 print("\\n", 1000 * np.median([once() for _ in range(220)][20:]))
 """
-SESSION = f"""
-import onnxruntime
-options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = {CORES}
-session = onnxruntime.InferenceSession({{file!r}}, options)
-"""
 # The peer's weights are untrained, so it finds nothing, and has nothing to draw.
 MAKE_PEER = """
 from ultralytics import YOLO
@@ -51,7 +45,7 @@ torch.set_num_threads({CORES})
 
 
 def latency(run: Path, image: str, out: Path, peer: str) -> None:
-    """Milliseconds for an array of 320 x 416."""
+    """Milliseconds for an array of 320 x 416. bench_runtimes.py times the networks alone."""
 
     def timed(python: str, setup: str, work: str) -> float:
         code = LATENCY.format(image=image, setup=setup, work=work)
@@ -65,14 +59,6 @@ def latency(run: Path, image: str, out: Path, peer: str) -> None:
             sys.executable, setup + "; image = image[..., ::-1].copy()", "model.predict(image)"
         )
         print(f"detcli, Python API, {name}: {ours:.1f} ms, {theirs / ours:.2f}x")
-    work = "session.run(None, {'images': batch})"
-    floats = "batch = np.ascontiguousarray(image.transpose(2, 0, 1)[None], np.float32) / 255"
-    theirs = timed(sys.executable, SESSION.format(file="peer.onnx") + floats, work)
-    print(f"peer, onnxruntime: {theirs:.1f} ms")
-    for file in ("float.onnx", "int8.onnx"):
-        setup = SESSION.format(file=file) + "batch = image[None, ..., ::-1].copy()"
-        ours = timed(sys.executable, setup, work)
-        print(f"detcli, onnxruntime, {file}: {ours:.1f} ms, {theirs / ours:.2f}x")
 
 
 def commands(run: Path, files: list[str], out: Path, peer: str) -> None:

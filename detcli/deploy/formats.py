@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from detcli.deploy.package import metadata
 from detcli.errors import RunError, UserError, suggest
 from detcli.inference.card import Card
-from detcli.inference.openvino import import_openvino, last_line
+from detcli.inference.openvino import import_openvino, read_onnx
 from detcli.overwriting import SIGNATURE_BYTES, Output, check_output
 
 Files = dict[str, bytes]  # by suffix, the file that `--model` names first
@@ -30,10 +30,7 @@ def _to_openvino(content: bytes, card: Card) -> Files:
     defaults = [value for value in source.graph.initializer if value.name in inputs]
     for value in defaults:  # else OpenVINO would merge it into its readers
         source.graph.initializer.remove(value)
-    try:
-        model = openvino.Core().read_model(source.SerializeToString())
-    except RuntimeError as error:
-        raise UserError(f"OpenVINO cannot read this model: {last_line(error)}") from None
+    model = read_onnx(source.SerializeToString())
     for value in defaults:
         given = model.input(value.name)
         constant = openvino.opset13.constant(numpy_helper.to_array(value).copy(), name=value.name)

@@ -25,7 +25,7 @@ letterbox (uint8[batch, height, width, 3] images {size_input}) => (uint8[?, ?, ?
     padded = Pad(resized, margins, grey)
 }}
 """
-# As `Preprocessing.fitted`. A `size` of 0 leaves the images as they are.
+# As `Preprocessing.fitted`.
 FITTED = """
     longer = ReduceMax(own)
     {most}
@@ -36,9 +36,7 @@ FITTED = """
     scaled = Mul(own_real, ratio)
     rounded = Round(scaled)
     whole = Cast<to = 7>(rounded)
-    visible = Max(whole, unit)
-    is_off = Equal(size, zero)
-    fitted = Where(is_off, own, visible)
+    target = Max(whole, unit)
 """
 SHORTER_LIMITED = """
     shorter = ReduceMin(own)
@@ -46,11 +44,14 @@ SHORTER_LIMITED = """
     allowed = Div(product, shorter)
     most = Min(size, allowed)
 """
-STRETCHED = "fitted = Concat<axis = 0>(size, size)"
-# `scale` and `bounds` (4,) take `xyxy` boxes back to the pixels of `images`, and clip them.
+STRETCHED = "target = Concat<axis = 0>(size, size)"
+# A `size` of 0 leaves the images as they are. `scale` and `bounds` (4,) take `xyxy` boxes back to
+# the pixels of `images`, and clip them.
 RESIZING = """
     own = Shape<start = 1, end = 3>(images)
     {fitted}
+    is_off = Equal(size, zero)
+    fitted = Where(is_off, own, target)
     own_corners = Gather(own, xyxy)
     fitted_corners = Gather(fitted, xyxy)
     bounds = Cast<to = 1>(own_corners)
@@ -87,9 +88,8 @@ HALVING = """
     result = Cast<to = 2>(levels)
 """
 # As Pillow, which hub models were trained with.
-BILINEAR = 'result = Resize<mode = "linear", antialias = 1>(images, , , wanted)'
-BICUBIC = """result = Resize<mode = "cubic", cubic_coeff_a = -0.5, exclude_outside = 1,
-    antialias = 1>(images, , , wanted)"""
+ANTIALIASED = """result = Resize<mode = "{mode}", antialias = 1, exclude_outside = 1,
+    cubic_coeff_a = -0.5>(images, , , wanted)"""
 
 
 def letterbox_graph(preprocessing: Preprocessing, resize: bool) -> onnx.GraphProto:
@@ -114,4 +114,5 @@ def _resizing(preprocessing: Preprocessing) -> str:
     if preprocessing.filter is None:
         return RESIZING.format(fitted=fitted, filter=HALVING)
     sharp = preprocessing.filter in (Resampling.BICUBIC, Resampling.LANCZOS)
-    return RESIZING.format(fitted=fitted, filter=BICUBIC if sharp else BILINEAR)
+    antialiased = ANTIALIASED.format(mode="cubic" if sharp else "linear")
+    return RESIZING.format(fitted=fitted, filter=antialiased)

@@ -14,7 +14,7 @@ DETECTIONS = """
 detections (float[1] score, float[1] iou, int64[1] max_detections)
 => (float[detections, 4] boxes, float[detections] scores, int64[detections] labels,
     int64[detections] image, float[detections] raw_scores)
-<float one = {{1}}, float origin = {{0}}, int64[1] first = {{0}}, int64[1] second = {{1}},
+<float origin = {{0}}, int64[1] first = {{0}}, int64[1] second = {{1}},
  int64 down = {{0}}, int64 image_column = {{0}}, int64 class_column = {{1}},
  int64[2] box_columns = {{0, 2}}>
 {{
@@ -72,28 +72,35 @@ AGNOSTIC = {
 }
 CANDIDATES = """
 candidates () => (float[?, ?, 4] all_boxes, float[?, ?, ?] all_scores, float[?, ?, ?] raw_scores)
-<float one = {{1}}, int64[1] second = {{1}}>
 {{
     all_boxes = {boxes}
     raw_scores = Identity(network_scores)
     {scores}
 }}
 """
-# The calibration is a sum of ramps over the logit, and so is its inverse.
-RAMPS = """
+# The calibration, or its inverse. All is elementwise, so that compilers fuse it into one pass.
+CURVE = """
+    {to}_one = Constant<value = float {{1}}>()
+    {to}_tiny = Constant<value = float {{1e-30}}>()
+    {to}_first = Constant<value = float {{{first}}}>()
+    {to}_last = Constant<value = float {{{last}}}>()
+    {to}_sum0 = Constant<value = float {{{offset}}}>()
     {to}_positive = Max({of}, {to}_tiny)
-    {to}_rest = Sub(one, {of})
+    {to}_rest = Sub({to}_one, {of})
     {to}_odds = Div({to}_positive, {to}_rest)
-    {to}_logit = Log({to}_odds)
-    {to}_column = Unsqueeze({to}_logit, second)
-    {to}_above = Max({to}_column, {to}_starts)
-    {to}_ramps = Min({to}_above, {to}_ends)
-    {to}_parts = Mul({to}_ramps, {to}_slopes)
-    {to}_sum = ReduceSum<keepdims = 0>({to}_parts, second)
-    {to}_mapped = Sub({to}_offset, {to}_sum)
-    {to}_inverse_odds = Exp({to}_mapped)
-    {to}_inverse = Add(one, {to}_inverse_odds)
+    {to}_log_odds = Log({to}_odds)
+    {to}_logit = Clip({to}_log_odds, {to}_first, {to}_last)
+    {hinges}
+    {to}_inverse_odds = Exp({to}_sum{count})
+    {to}_inverse = Add({to}_one, {to}_inverse_odds)
     {to} = Reciprocal({to}_inverse)
+"""
+HINGE = """
+    {to}_knot{n} = Constant<value = float {{{knot}}}>()
+    {to}_bend{n} = Constant<value = float {{{bend}}}>()
+    {to}_past{n} = Max({to}_logit, {to}_knot{n})
+    {to}_part{n} = Mul({to}_past{n}, {to}_bend{n})
+    {to}_sum{next} = Sub({to}_sum{n}, {to}_part{n})
 """
 
 
@@ -102,8 +109,8 @@ def detections_graph(card: Card, resized: bool) -> onnx.GraphProto:
     nms, calibration = card.config.model.nms, card.calibration
     graph = parser.parse_graph(
         DETECTIONS.format(
-            lowest=RAMPS.format(to="lowest", of="score"),
-            scores=RAMPS.format(to="scores", of="raw_scores"),
+            lowest=_curve("score", "lowest", calibration.calibrated, calibration.raw),
+            scores=_curve("raw_scores", "scores", calibration.raw, calibration.calibrated),
             final=RESTORED if resized else AS_THEY_ARE,
             **(AGNOSTIC if nms.agnostic else PER_CLASS),
         )
@@ -114,33 +121,26 @@ def detections_graph(card: Card, resized: bool) -> onnx.GraphProto:
         "max_detections": np.array([nms.max_detections], np.int64),
     }
     graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in defaults.items())
-    graph.initializer.extend(_ramps("scores", calibration.raw, calibration.calibrated))
-    graph.initializer.extend(_ramps("lowest", calibration.calibrated, calibration.raw))
     return graph
 
 
 def candidates_graph(card: Card, resized: bool) -> onnx.GraphProto:
     """Calibration alone: every box, with a score for each class."""
-    graph = parser.parse_graph(
-        CANDIDATES.format(
-            boxes="Mul(network_boxes, scale)" if resized else "Identity(network_boxes)",
-            scores=RAMPS.format(to="all_scores", of="network_scores"),
-        )
-    )
     knots = card.calibration.raw, card.calibration.calibrated
-    graph.initializer.extend(_ramps("all_scores", *knots, shape=(1, -1, 1, 1)))
-    return graph
+    text = CANDIDATES.format(
+        boxes="Mul(network_boxes, scale)" if resized else "Identity(network_boxes)",
+        scores=_curve("network_scores", "all_scores", *knots),
+    )
+    return parser.parse_graph(text)
 
 
-def _ramps(
-    name: str, x: tuple[float, ...], y: tuple[float, ...], shape: tuple[int, ...] = (-1,)
-) -> list[onnx.TensorProto]:
-    """The constants of `RAMPS` for the line through the knots (x, y). Ramps lie along axis 1."""
-    slopes = np.diff(y) / np.diff(x)
-    ramps = {"starts": x[:-1], "ends": x[1:], "slopes": slopes}
-    values = {part: np.reshape(value, shape) for part, value in ramps.items()}
-    values |= {"offset": slopes @ x[:-1] - y[0], "tiny": np.array(1e-30)}
-    return [
-        numpy_helper.from_array(np.array(value, np.float32), f"{name}_{part}")
-        for part, value in values.items()
+def _curve(of: str, to: str, x: tuple[float, ...], y: tuple[float, ...]) -> str:
+    """Nodes that map the scores `of` to the scores `to`, by straight lines between the logits x and
+    y: `y[0] + sum(bend * (max(logit, knot) - knot))`, where a bend is a knot's change of slope."""
+    bends = np.diff(np.diff(y) / np.diff(x), prepend=0)
+    hinges = [
+        HINGE.format(to=to, n=n, next=n + 1, knot=knot, bend=bend)
+        for n, (knot, bend) in enumerate(zip(x, bends))
     ]
+    ends = {"first": x[0], "last": x[-1], "offset": bends @ x[:-1] - y[0]}
+    return CURVE.format(of=of, to=to, hinges="".join(hinges), count=len(hinges), **ends)

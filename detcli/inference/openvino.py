@@ -34,9 +34,12 @@ def import_openvino() -> Any:
     return openvino
 
 
-def last_line(error: Exception) -> str:
-    """The cause of an error of OpenVINO's, which follows its way through the source."""
-    return str(error).strip().rpartition("\n")[2]
+def read_onnx(content: bytes) -> Any:
+    """The `openvino.Model` of an ONNX file."""
+    try:
+        return import_openvino().Core().read_model(content)
+    except RuntimeError as error:
+        raise UserError(f"OpenVINO cannot read this model: {_cause(error)}") from None
 
 
 class Compiled:
@@ -46,7 +49,10 @@ class Compiled:
         settings = {"INFERENCE_NUM_THREADS": threads(), "ENABLE_CPU_PINNING": False}
         if exact:
             settings["EXECUTION_MODE_HINT"] = "ACCURACY"
-        compiled = import_openvino().Core().compile_model(model, "CPU", settings)
+        try:
+            compiled = import_openvino().Core().compile_model(model, "CPU", settings)
+        except RuntimeError as error:
+            raise UserError(f"OpenVINO cannot run this model: {_cause(error)}") from None
         self.request, self.lock = compiled.create_infer_request(), threading.Lock()
 
     def run(self, inputs: Arrays, outputs: list[str]) -> list[np.ndarray]:
@@ -68,7 +74,7 @@ class OpenVinoDetector(ExportedDetector):
         try:
             model = openvino.Core().read_model(path.read_bytes(), weights.read_bytes())
         except (RuntimeError, OSError) as error:
-            raise UserError(f"{path}: not a whole OpenVINO model ({last_line(error)}).") from None
+            raise UserError(f"{path}: not a whole OpenVINO model ({_cause(error)}).") from None
         if not model.has_rt_info(CARD):
             raise UserError(f"{path}: an OpenVINO model, but not one that `detcli export` wrote.")
         # OpenVINO has no optional inputs, so the file holds their defaults as constants.
@@ -87,3 +93,8 @@ class OpenVinoDetector(ExportedDetector):
 
     def run(self, inputs: Arrays, outputs: list[str]) -> list[np.ndarray]:
         return self.compiled.run(inputs, outputs)
+
+
+def _cause(error: Exception) -> str:
+    """The cause of an error of OpenVINO's, which follows its way through the source."""
+    return str(error).strip().rpartition("\n")[2]

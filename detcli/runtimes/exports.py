@@ -57,8 +57,12 @@ def export(model: Model) -> bytes:
     """The model as ONNX that takes letterboxed images, checked on a generated image."""
     from detcli.deploy.export import Export
 
-    blots = np.random.default_rng(0).integers(0, 256, (12, 16, 3), dtype=np.uint8)
-    return Export(model, [blots], resize=False).fp32.files[".onnx"]
+    return Export(model, [blots()], resize=False).fp32.files[".onnx"]
+
+
+def blots() -> np.ndarray:
+    """A small image (H, W, 3) of random colours, to run a model on."""
+    return np.random.default_rng(0).integers(0, 256, (12, 16, 3), dtype=np.uint8)
 
 
 def unchecked(model: Model) -> bytes:

@@ -1,4 +1,4 @@
-"""Which of onnxruntime and OpenVINO runs an export faster. That depends on the CPU, so it is timed."""
+"""Whether onnxruntime or OpenVINO runs an export faster depends on the CPU, so both are timed."""
 
 import platform
 import time
@@ -13,9 +13,11 @@ from detcli.files import write_file
 from detcli.inference.exported import ExportedDetector, is_installed
 from detcli.inference.onnx import OnnxDetector
 from detcli.parallel import threads
+from detcli.runtimes.exports import blots
 
 LEAD = 1.15  # OpenVINO takes a second to start, so it must be this much faster
 ROUNDS = 6
+STRAY = 0.2  # the share by which 16 bits may move a low score
 
 
 def with_openvino(content: bytes, config: Config) -> ExportedDetector:
@@ -26,16 +28,19 @@ def with_openvino(content: bytes, config: Config) -> ExportedDetector:
 
 
 def fastest(content: bytes, config: Config) -> ExportedDetector:
-    """The export in the faster of the runtimes that are installed."""
+    """The export in OpenVINO if that is installed, agrees and is faster; else in onnxruntime."""
     usual = OnnxDetector(content)
     if not is_installed("openvino"):
         return usual
+    preprocessing = usual.card.preprocessing
+    batch = preprocessing.letterbox([preprocessing.resized(blots())])
     try:
         rival = with_openvino(content, config)
+        best = [runner.detect(batch, 1e-6)[0].scores.max(initial=0) for runner in (usual, rival)]
     except UserError:
         return usual
-    preprocessing = usual.card.preprocessing
-    batch = preprocessing.letterbox([preprocessing.resized(np.zeros((3, 4, 3), np.uint8))])
+    if not np.isclose(best[1], best[0], rtol=STRAY):
+        return usual
     # In turns, so that other work on the machine slows both alike.
     rounds = [[_seconds(runner, batch) for runner in (usual, rival)] for _ in range(ROUNDS)]
     usual_time, rival_time = np.min(rounds, 0)

@@ -4,17 +4,19 @@ OpenVINO is the faster where the CPU computes in 16 bits. Those cannot hold a co
 head's last layers and all that follows stay in float32, as they do in torch.
 """
 
+import threading
+
 import numpy as np
 import onnx
 from onnx import helper
 
 from detcli.deploy.graphs import downstream, keep_only, reads, upstream
-from detcli.errors import UserError
 from detcli.inference.exported import Arrays
 from detcli.inference.onnx import OnnxDetector
-from detcli.inference.openvino import Compiled, import_openvino, last_line
+from detcli.inference.openvino import Compiled, read_onnx
 
 CHOICES = {"TopK", "NonZero", "NonMaxSuppression"}  # what follows one of these works on boxes
+SHAPES = 4  # a model that is compiled for one shape runs a tenth faster, but takes 0.2 s to make
 
 
 class SplitDetector(OnnxDetector):
@@ -25,20 +27,29 @@ class SplitDetector(OnnxDetector):
     def __init__(self, content: bytes, exact: bool) -> None:
         first, second = onnx.load_from_string(content), onnx.load_from_string(content)
         self.maps = _split(first.graph, second.graph)
-        try:
-            model = import_openvino().Core().read_model(first.SerializeToString())
-            self.features = Compiled(model, exact)
-        except RuntimeError as error:
-            raise UserError(f"OpenVINO cannot run this model: {last_line(error)}") from None
-        for name, value in zip(self.maps, model.outputs):
+        self.model, self.exact = read_onnx(first.SerializeToString()), exact
+        self.compiled, self.lock = dict[tuple[int, ...] | None, Compiled](), threading.Lock()
+        for name, value in zip(self.maps, self.model.outputs):
             kind = helper.np_dtype_to_tensor_dtype(value.element_type.to_dtype())
             shape = [axis.get_length() if axis.is_static else None for axis in value.partial_shape]
             second.graph.input.append(helper.make_tensor_value_info(name, kind, shape))
         super().__init__(second.SerializeToString())
 
     def run(self, inputs: Arrays, outputs: list[str]) -> list[np.ndarray]:
-        maps = self.features.run({"images": inputs["images"]}, self.maps)
+        images = inputs["images"]
+        maps = self._compiled_for(images.shape).run({"images": images}, self.maps)
         return super().run(inputs | dict(zip(self.maps, maps)), outputs)
+
+    def _compiled_for(self, shape: tuple[int, ...]) -> Compiled:
+        """The first shapes that come get their own. Later ones share one that takes any shape."""
+        with self.lock:
+            key = shape if shape in self.compiled or len(self.compiled) < SHAPES else None
+            if key not in self.compiled:
+                model = self.model.clone()
+                if key is not None:
+                    model.reshape(list(key))
+                self.compiled[key] = Compiled(model, self.exact)
+            return self.compiled[key]
 
 
 def _split(first: onnx.GraphProto, second: onnx.GraphProto) -> list[str]:
@@ -46,6 +57,8 @@ def _split(first: onnx.GraphProto, second: onnx.GraphProto) -> list[str]:
     on_boxes, convolved = downstream(first, CHOICES), downstream(first, {"Conv"})
     dense = [n.input[0] for n in first.node if n.op_type == "Conv" and n.input[0] not in on_boxes]
     features = {name for node in upstream(first, dense) for name in node.output} & convolved
+    # Of some maps the second half needs only the shape, which is less to copy.
+    features |= {n.output[0] for n in first.node if n.op_type == "Shape" and n.input[0] in features}
     rest = upstream(second, (value.name for value in second.output), given=features)
     maps = sorted(features.intersection(name for node in rest for name in reads(node)))
     keep_only(second, rest)

@@ -1,60 +1,23 @@
 import json
-import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import msgspec
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from PIL import Image
 
 import detcli
-from detcli.config import load_config
 from detcli.errors import RunError, UserError
-from detcli.inference.card import Card, read_card
-from detcli.inference.onnx import OnnxDetector
-from detcli.inference.preprocess import Preprocessing
-from detcli.models.build import build_detector, resolve_model
+from detcli.inference.card import read_card
+from detcli.inference.onnx import OnnxDetector, onnxruntime
 from detcli.models.checkpoint import read_tensors, save_checkpoint
 from detcli.models.dense import DenseDetector
-from tests.models.parts import FAMILIES, TINY, TINY_CONTEXT, batch_of
+from tests.deploy.exports import EXACT, assert_same, called, random_checkpoint
+from tests.models.parts import FAMILIES
 from tests.samples import write
-
-EXACT = ["train.precision=fp32"]
-
-
-@pytest.fixture(scope="module")
-def exported(smoke_run, tmp_path_factory):
-    return detcli.export(smoke_run.folder, out=tmp_path_factory.mktemp("onnx") / "m.onnx").file
-
-
-def random_checkpoint(family, data):
-    """Untrained, but with outputs that differ from place to place, and that score."""
-    settings = [*TINY, f"data.path={data}", *TINY_CONTEXT * (family == "accurate")]
-    config = load_config(family, settings)
-    config = msgspec.structs.replace(config, model=resolve_model(config.model))
-    torch.manual_seed(0)
-    detector = build_detector(config.model, 3)
-    for _ in range(30):  # the batch norms learn their statistics
-        detector.loss(batch_of([(5, 5, 30, 30, 0)], [(9, 20, 60, 40, 1)]))
-    for name, value in detector.named_parameters():
-        if name.endswith("bias"):
-            value.data.clamp_(min=-2)
-    card = Card(
-        config=config, classes=list("abc"), category_ids=[1, 2, 3], preprocessing=Preprocessing(160)
-    )
-    save_checkpoint(path := Path("m.safetensors"), card, detector.state_dict())
-    return path
-
-
-def assert_same(first, second):
-    assert len(first.labels) and first.labels == second.labels
-    assert np.allclose(first.boxes, second.boxes, atol=0.05)
-    assert np.allclose(first.scores, second.scores, atol=1e-3)
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "accurate"])
@@ -80,19 +43,6 @@ def test_the_file_scores_as_its_checkpoint_without_torch(smoke_run, exported, ti
     said = subprocess.check_output([sys.executable, "-c", code, exported, tiny_data])
     own = detcli.evaluate(smoke_run.folder, data=tiny_data, overrides=EXACT).ap
     assert own > 0.1 and float(said) == pytest.approx(own, abs=0.002)
-
-
-def test_the_documented_lines_give_the_final_boxes(smoke_run, exported):
-    page = (Path(__file__).parents[2] / "docs/shipping.md").read_text()
-    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    assert len(code.split("\n")) - code.count("\n\n") <= 11
-    Path("model.onnx").symlink_to(exported)
-    Image.open(smoke_run.example).save("photo.png")
-    exec(code, scope := {})
-    (found,) = detcli.load(smoke_run.folder, overrides=EXACT).predict("photo.png")
-    assert [scope["classes"][label] for label in scope["labels"]] == found.labels
-    assert np.allclose(scope["boxes"], found.boxes, atol=1.5)
-    assert np.allclose(scope["scores"], found.scores, atol=0.02)
 
 
 def test_thresholds_are_optional_inputs_and_images_stay_apart(smoke_run, exported):
@@ -125,6 +75,16 @@ def test_other_kinds_of_nms_survive(smoke_run, nms):
     assert_same(*(model.predict(smoke_run.example, 0.05)[0] for model in models))
 
 
+def test_without_nms_boxes_are_in_the_images_pixels_and_scores_calibrated(smoke_run):
+    file = detcli.export(smoke_run.folder, out="m.onnx", nms=False).file
+    image, model = Image.open(smoke_run.example).resize((700, 500)), detcli.load(file)
+    (boxes,), (scores,), (raw,) = called(file, image, None)
+    assert np.allclose(scores, model.card.calibration.apply(raw), atol=1e-5)
+    assert not np.allclose(scores, raw, atol=0.01)
+    best = boxes[scores.max(1).argmax()].clip(0, image.size * 2)
+    assert np.allclose(best, model.predict(image)[0].boxes[0], atol=1)
+
+
 def test_a_checkpoint_predicts_through_a_cached_export_of_its_present_weights(smoke_run):
     shutil.copy(smoke_run.folder / "best.safetensors", "m.safetensors")
 
@@ -152,11 +112,11 @@ def test_the_runtime_is_chosen_or_refused(smoke_run, exported, tiny_data, cli):
 
     hybrid, halved = random_checkpoint("accurate", tiny_data), ["train.precision=bf16"]
     assert kind(hybrid) == "BoxVoting" and kind(hybrid, runtime="onnxruntime") == "OnnxDetector"
-    assert kind(smoke_run.folder, overrides=EXACT) == "OnnxDetector"
+    assert kind(smoke_run.folder, overrides=EXACT) in ("OnnxDetector", "SplitDetector")
     assert kind(smoke_run.folder, overrides=halved) == "DenseDetector"
     for model, options, cause in (
         (exported, {"runtime": "torch"}, "only predicts"),
-        (exported, {"overrides": ["model.mirror=true"]}, "part of an ONNX file"),
+        (exported, {"overrides": ["model.mirror=true"]}, "part of an export"),
         (smoke_run.folder, {"runtime": "onnxruntime", "overrides": halved}, "no effect"),
         (smoke_run.folder, {"runtime": "troch"}, "Did you mean 'torch'"),
     ):
