@@ -86,11 +86,8 @@ def _ways(model: Model) -> Iterator[tuple[str, str, Predictor]]:
         yield "onnx", "fp32", Predictor(export.fp32.detector, card)
         if is_installed("openvino"):
             detector = race.with_openvino(export.fp32.files[".onnx"], card.config)
-            yield (
-                "openvino",
-                "fp32" if train.precision == "fp32" else "auto",
-                Predictor(detector, card),
-            )
+            precision = "fp32" if train.precision == "fp32" else "auto"
+            yield "openvino", precision, Predictor(detector, card)
         try:
             yield "onnx", "int8", Predictor(export.int8().detector, card)
         except UserError as error:

@@ -3,14 +3,19 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
+from detcli import runtimes
 from detcli.api.loading import Text, model_to_predict, named_model
 from detcli.api.options import SCORING_KEYS, as_overrides, refuse_options
 from detcli.bench.models import Setting, measure
-from detcli.config import DataConfig, Overrides, refuse_unused
+from detcli.config import DataConfig, Overrides, load_config, refuse_unused
 from detcli.console import log
+from detcli.data.cache import ImageCache
+from detcli.data.classes import model_to_table
 from detcli.data.demo import DEMO_SETS
 from detcli.data.images import read_image
 from detcli.data.prepare import read_labels, scoring_table
@@ -23,10 +28,11 @@ from detcli.files import PathLike, write_file
 from detcli.inference.exported import require
 from detcli.inference.predictor import Predictor
 from detcli.inference.preprocess import Preprocessing
+from detcli.metrics.calibration import fit_calibration, outcomes
 from detcli.metrics.scores import Metric
 from detcli.parallel import in_threads
 from detcli.runtimes import exports
-from detcli.sources import Model
+from detcli.sources import InMemory, Model
 
 CALIBRATION_IMAGES = 64
 Shape = str | tuple[int, int]  # "640x384", or (width, height)
@@ -79,14 +85,14 @@ def export(
     opened = opened.configured(options).for_export(fixed, score)
     _refuse_unfit(opened, form, int8)
     form.check_output(file := file or _default_file(opened, form, int8))
+    if form is NCNN and opened.card.config.model.refine:
+        opened = _without_refiner(opened).for_export(fixed, score)
     card, source = opened.card, opened.card.config.data
     if not int8 and not all(path in DEMO_SETS or Path(path).exists() for path in source.paths):
         log.warning(f"note: {source.name} is gone, so the export is checked on generated images.")
         source = DataConfig()
     if tile := card.preprocessing.tile:
-        log.warning(
-            f"note: tiling is not in an export. Give it tiles of {tile} px, as predict does."
-        )
+        log.warning(f"note: an export does no tiling. Give it tiles of {tile} px, as predict does.")
 
     from detcli.deploy.export import CHECKED_IMAGES, Export
 
@@ -145,9 +151,23 @@ def _refuse_unfit(model: Model, form: Format, int8: bool) -> None:
     if not model.is_native and (int8 or form not in (ONNX, STATIC)):
         model.require_native()
     if int8 and form is NCNN:
-        raise UserError(
-            "--int8 is not there for ncnn. Its own tool, ncnn2int8, quantises the file."
-        )
+        raise UserError("--int8 does not work for ncnn. Use its own tool, ncnn2int8, on the file.")
+
+
+def _without_refiner(model: Model) -> Model:
+    """ncnn has no top-k to pick the boxes to refine. A refiner also changes scores, so what is left
+    is calibrated again, on `val`."""
+    log.warning("note: ncnn cannot refine boxes, so the model is calibrated again without that.")
+    network: Any = model.detector()
+    network.refiner = None
+    card = replace(model.card, config=load_config(None, {"model.refine": False}, model.card.config))
+    table = scoring_table(card.config.data, None, card.held_out, with_images=True)
+    model_to_table(card.classes, table)
+    predictor = runtimes.in_torch(InMemory(model.name, card, network=network), "fp32")
+    results = predictor.results(ImageCache(table, card.preprocessing.size))
+    log.info(f"Without refinement, AP on val is {Metric().score(table, results).ap or 0:.3f}.")
+    card = replace(card, calibration=fit_calibration(outcomes(table, results)))
+    return InMemory(model.name, card, network=network)
 
 
 def calibration_images(

@@ -20,6 +20,7 @@ from detcli.errors import UserError
 from detcli.inference.card import HUB, Card
 from detcli.inference.exported import ExportedDetector
 from detcli.models.folding import fold_for_good
+from detcli.models.refiner import Refiner
 from detcli.models.wrappers import for_inference
 from detcli.sources import Model, open_export
 
@@ -59,13 +60,11 @@ class Export:
             preprocessing = replace(preprocessing, shape=(_side(card),) * 2)
         in_graph = config
         if form is NCNN:  # it has no top-k, so its caller votes
-            if config.refine:
-                log.warning("note: ncnn cannot refine boxes, so this export's are less tight.")
-                detector.refiner, config = None, replace(config, refine=False)
             detector.one_by_one, in_graph = True, replace(config, vote=False)
-        self.card = replace(
-            card, preprocessing=preprocessing, config=replace(card.config, model=config)
-        )
+        for part in detector.modules():
+            if isinstance(part, Refiner):
+                part.fixed_shapes = self.static
+        self.card = replace(card, preprocessing=preprocessing)
         self.images = [preprocessing.resized(image) for image in images]
         size = preprocessing.shape or preprocessing.size
         self.network = trace(for_inference(detector, in_graph), size)
@@ -104,9 +103,8 @@ def _without_paths(card: Card) -> Card:
     if card.hub is not None:
         card = replace(card, hub=replace(card.hub, config={}))  # it rebuilds the model in torch
     if model.hub is not None and not model.hub.startswith(HUB):  # a folder
-        model = replace(model, hub=Path(model.hub).name)
-        card = replace(
-            card, pretrained=card.pretrained and replace(card.pretrained, name=model.hub)
-        )
+        name = Path(model.hub).name
+        model = replace(model, hub=name)
+        card = replace(card, pretrained=card.pretrained and replace(card.pretrained, name=name))
     data = DataConfig(size=own.size, tile=own.tile, rename=own.rename)
     return replace(card, config=Config(model=model, data=data))

@@ -115,7 +115,7 @@ def detections_graph(card: Card, resized: bool) -> onnx.GraphProto:
             **(AGNOSTIC if nms.agnostic else PER_CLASS),
         )
     )
-    defaults = {  # an input that has an initializer is optional
+    defaults: dict[str, np.ndarray] = {  # an input that has an initializer is optional
         "score": np.array([calibration.threshold], np.float32),
         "iou": np.array([1 if nms.type == "none" else nms.iou], np.float32),
         "max_detections": np.array([nms.max_detections], np.int64),

@@ -35,7 +35,7 @@ def freeze(content: bytes) -> bytes:
 
 
 def _fix_counts(model: onnx.ModelProto, picks: list[onnx.NodeProto]) -> None:
-    """The k of a top-k is traced as a count of the boxes. One run shows what it always is."""
+    """The k of a top-k is traced as a count of all boxes. One run shows what it always is."""
     graph, probe = model.graph, onnx.ModelProto()
     probe.CopyFrom(model)
     names = [node.input[1] for node in picks]

@@ -46,9 +46,11 @@ class Compiled:
     """An `openvino.Model` on the CPU. Unless `exact`, it computes in 16 bits where the CPU can."""
 
     def __init__(self, model: Any, exact: bool) -> None:
-        settings = {"INFERENCE_NUM_THREADS": threads(), "ENABLE_CPU_PINNING": False}
-        if exact:
-            settings["EXECUTION_MODE_HINT"] = "ACCURACY"
+        settings = {
+            "INFERENCE_NUM_THREADS": threads(),
+            "ENABLE_CPU_PINNING": False,
+            "EXECUTION_MODE_HINT": "ACCURACY" if exact else "PERFORMANCE",
+        }
         try:
             compiled = import_openvino().Core().compile_model(model, "CPU", settings)
         except RuntimeError as error:

@@ -66,7 +66,7 @@ def blots() -> np.ndarray:
 
 
 def unchecked(model: Model) -> bytes:
-    """The same graph as `export` gives, in half the time."""
+    """The same graph as `export` gives, without the check."""
     from detcli.deploy.package import package
     from detcli.deploy.trace import trace
     from detcli.models.folding import fold_for_good
@@ -78,8 +78,7 @@ def unchecked(model: Model) -> bytes:
 
 
 def _has_built_in_parts(config: Config) -> bool:
-    """The code of a user's own part may change, and its export would then be stale. So may
-    the files of a hub model."""
+    """A user's own part, or a hub model's files, may change, and the export would be stale."""
     if config.model.hub:
         return False
 

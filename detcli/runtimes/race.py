@@ -37,7 +37,7 @@ def fastest(content: bytes, config: Config) -> ExportedDetector:
     try:
         rival = with_openvino(content, config)
         best = [runner.detect(batch, 1e-6)[0].scores.max(initial=0) for runner in (usual, rival)]
-    except UserError:
+    except Exception:  # the two runtimes' errors share no other base class
         return usual
     if not np.isclose(best[1], best[0], rtol=STRAY):
         return usual

@@ -24,21 +24,20 @@ needs_openvino = pytest.mark.skipif(not is_installed("openvino"), reason="no ope
 needs_ncnn = pytest.mark.skipif(not is_installed("pnnx"), reason="no ncnn extra")
 
 
-def random_checkpoint(family, data):
+def random_checkpoint(family, data, classes="abc"):
     """Untrained, but with outputs that differ from place to place, and that score."""
     settings = [*TINY, f"data.path={data}", *TINY_CONTEXT * (family == "accurate")]
     config = load_config(family, settings)
     config = msgspec.structs.replace(config, model=resolve_model(config.model))
     torch.manual_seed(0)
-    detector = build_detector(config.model, 3)
+    detector = build_detector(config.model, len(classes))
     for _ in range(30):  # the batch norms learn their statistics
         detector.loss(batch_of([(5, 5, 30, 30, 0)], [(9, 20, 60, 40, 1)]))
     for name, value in detector.named_parameters():
         if name.endswith("bias"):
             value.data.clamp_(min=-2)
-    card = Card(
-        config=config, classes=list("abc"), category_ids=[1, 2, 3], preprocessing=Preprocessing(160)
-    )
+    names = {"classes": list(classes), "category_ids": list(range(1, len(classes) + 1))}
+    card = Card(config=config, preprocessing=Preprocessing(160), **names)
     save_checkpoint(path := Path("m.safetensors"), card, detector.state_dict())
     return path
 

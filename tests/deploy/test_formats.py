@@ -14,6 +14,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 import detcli
+from detcli.data.read import read_dataset
 from detcli.deploy.trace import _interpolate
 from detcli.errors import UserError
 from detcli.inference.openvino import import_openvino
@@ -84,12 +85,20 @@ def test_a_static_file_has_fixed_shapes_and_calibrated_scores(smoke_run, cli):
         detcli.load("m.onnx", size=256)
 
 
-@pytest.mark.parametrize("form", ["onnx-static", OPENVINO, NCNN])
-def test_a_transformer_with_a_refiner_and_flip_tta_exports(form, tiny_data, notes):
+@pytest.mark.parametrize("form", ["onnx-static", OPENVINO])
+def test_a_transformer_with_a_refiner_and_flip_tta_exports(form, tiny_data):
     done = detcli.export(random_checkpoint("accurate", tiny_data), format=form)
-    assert done.compared > 20
-    refines = detcli.load(done.file).card.config.model.refine
-    assert refines == (form != "ncnn") != any("cannot refine" in note for note in notes)
+    assert done.compared > 20 and detcli.load(done.file).card.config.model.refine
+
+
+@needs_ncnn
+def test_for_ncnn_the_refiner_is_left_out_and_the_rest_calibrated_again(tiny_data, notes):
+    classes = read_dataset(tiny_data).splits["val"].classes
+    done = detcli.export(random_checkpoint("accurate", tiny_data, classes), format="ncnn")
+    card = detcli.load(done.file).card
+    assert done.compared > 20 and not card.config.model.refine
+    assert any("AP on val" in note for note in notes)
+    assert card.calibration.apply(np.array([0.15])) < 0.05  # untrained, it is hardly ever right
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,11 @@ from PIL import Image
 
 import detcli
 from detcli import runtimes
+from detcli.inference.exported import is_installed
 from detcli.inference.onnx import OnnxDetector
 from detcli.inference.openvino import Compiled
 from detcli.runtimes import exports, race
-from detcli.runtimes.split import _split
+from detcli.runtimes.split import SplitDetector, _split
 from detcli.sources import InMemory, open_model
 from tests.deploy.exports import EXACT, assert_same, needs_openvino, random_checkpoint
 
@@ -60,8 +61,14 @@ def test_boxes_never_pass_through_the_half_that_may_run_in_16_bits(tiny_data):
     _split(first, second)
     features, rest = ([n.name for n in g.node if n.op_type == "Conv"] for g in (first, second))
     assert any("/body/" in name for name in features) and any("towers" in name for name in features)
-    assert rest and all("_outputs" in name or "refiner" in name for name in rest), rest
-    assert not any("_outputs" in name or "refiner" in name for name in features)
+    for part in ("_outputs", "refiner"):
+        assert any(part in name for name in rest) and not any(part in name for name in features)
+    assert not any("/body/" in name or "towers" in name for name in rest)
+    if is_installed("openvino"):
+        batch = model.card.preprocessing.letterbox([np.tile(exports.blots(), (8, 8, 1))])
+        halves = SplitDetector(content, exact=True)
+        (whole,), (split,) = (each.detect(batch, 0.001) for each in (OnnxDetector(content), halves))
+        assert len(whole.scores) and np.allclose(whole.scores[:5], split.scores[:5], atol=1e-4)
 
 
 def test_an_untrained_detector_can_be_timed(tiny_data):
