@@ -57,12 +57,16 @@ def export(model: Model) -> bytes:
     """The model as ONNX that takes letterboxed images, checked on a generated image."""
     from detcli.deploy.export import Export
 
-    blots = np.random.default_rng(0).integers(0, 256, (12, 16, 3), dtype=np.uint8)
-    return Export(model, [blots], resize=False).fp32.files[".onnx"]
+    return Export(model, [blots()], resize=False).fp32.files[".onnx"]
+
+
+def blots() -> np.ndarray:
+    """A small image (H, W, 3) of random colours, to run a model on."""
+    return np.random.default_rng(0).integers(0, 256, (12, 16, 3), dtype=np.uint8)
 
 
 def unchecked(model: Model) -> bytes:
-    """The same graph as `export` gives, in half the time."""
+    """The same graph as `export` gives, without the check."""
     from detcli.deploy.package import package
     from detcli.deploy.trace import trace
     from detcli.models.folding import fold_for_good
@@ -74,8 +78,7 @@ def unchecked(model: Model) -> bytes:
 
 
 def _has_built_in_parts(config: Config) -> bool:
-    """The code of a user's own part may change, and its export would then be stale. So may
-    the files of a hub model."""
+    """A user's own part, or a hub model's files, may change, and the export would be stale."""
     if config.model.hub:
         return False
 
