@@ -50,9 +50,7 @@ class ContextConfig(Section, frozen=True):
 
 
 class RefinerConfig(Section, frozen=True):
-    rescore: bool = (
-        False  # Also predict how tight each box is, and scale its score by that.
-    )
+    rescore: bool = False  # Also predict how tight each box is, and scale its score by that.
     detail: bool = False  # Also read the backbone's map of stride 4.
     passes: Annotated[int, Meta(ge=1, le=8)] = 1  # How often a box is refined.
     boxes: Count = 300  # The most boxes per image that are refined; raised to suit crowded data.

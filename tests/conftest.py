@@ -13,6 +13,7 @@ from detcli.console import log
 from detcli.data.demo import write_demo_split
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import onnxruntime themselves
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -142,7 +142,7 @@ def from_file(
 
 
 def _is_of_best(file: Path) -> bool:
-    """Whether a file in a run folder has a name that training or `eval` gives to `best`'s results."""
+    """Whether a run's file has a name that training or `eval` gives to the results of `best`."""
     if file.parent.name == "eval":
         return file.stem.endswith(tuple(f"-{split}" for split in SPLITS))
     return file.name == "results.json" and file.with_name("best.safetensors").is_file()

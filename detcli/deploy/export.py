@@ -107,4 +107,4 @@ def _without_paths(card: Card) -> Card:
         model = replace(model, hub=name)
         card = replace(card, pretrained=card.pretrained and replace(card.pretrained, name=name))
     data = DataConfig(size=own.size, tile=own.tile, rename=own.rename)
-    return replace(card, config=Config(model=model, data=data))
+    return replace(card, config=Config(model=model, data=data), trained_on=None)

@@ -57,11 +57,16 @@ class Batches(Dataset[Batch]):
         self.shapes = np.ceil(table.sizes * images.size / table.sizes.max(1, keepdims=True) - 0.5)
         self.crops = Crops(table, images.size, int(config.crop)) if config.crop else None
         self.weights = repeat_factors(table, config.balance)
-        self.ready = np.arange(len(table))  # the rows that may be drawn
+        self.ready = self._ready()
         self.per_step = size * group.size
         self.steps = -(-len(table) // self.per_step)  # per epoch
         # Worked out here, so that loader processes share these arrays and do not each make them.
         _ = table.clipped, table.paths, table.ignored, table.starts
+
+    def _ready(self) -> np.ndarray:
+        """The rows that may be drawn. Where tokens are cached, those that have them by now."""
+        tokens = self.caches[0]
+        return np.arange(len(self.shapes)) if tokens is None else np.array(sorted(tokens.places))
 
     def epoch_draws(self, epoch: int) -> list[tuple[np.ndarray, Windows]]:
         """Each step's rows and the windows on them. A row comes as often as its weight asks."""
@@ -99,6 +104,7 @@ class Batches(Dataset[Batch]):
 
     def load(self, orders: Iterator[Order], workers: int, pin: bool) -> Iterator[Batch]:
         """The batches for `orders`."""
+        self.ready = self._ready()
         cv2.setNumThreads(1)  # its threads would only fight the model's
         if not workers:
             return map(self.__getitem__, orders)

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from detcli.config import Config
 from detcli.console import log, plural
-from detcli.data.prepare import TrainingData, changed_by_flip, load_images, split_data
+from detcli.data.prepare import Splits, TrainingData, changed_by_flip, load_images, split_data
 from detcli.data.split import training_record
 from detcli.data.table import Dataset
 from detcli.engine import latency
@@ -25,7 +25,7 @@ from detcli.engine.plan import Plan, make_plan
 from detcli.engine.request import Request
 from detcli.engine.run_folder import RunFolder, new_folder
 from detcli.engine.start import start_model, start_state
-from detcli.engine.tokens import Tokens
+from detcli.engine.tokens import cache_tokens
 from detcli.engine.trainer import Callback, Trainer
 from detcli.engine.validation import Validator
 from detcli.errors import UserError
@@ -49,17 +49,10 @@ def run_job(
     value. `export` spares the first `load` on a CPU its export, if the time allows."""
     asked, device = request.config, pick_device(request.config.train.device)
     with joined(device) as group, ExitStack() as stack:
-        teacher = pseudo_labels = None
+        teacher = None
         if asked.train.teacher or asked.data.unlabelled:
             teacher = Teacher(asked, dataset.classes)
-        if teacher and asked.data.unlabelled:
-            pseudo_labels = group.from_leader(partial(teacher.pseudo_labels, dataset))
-        held_out = request.resumed.held_out if request.resumed else None
-        earlier = request.parent or (teacher.model if teacher else None)
-        unseen = earlier.card.held_out if earlier else None
-        models = filter(None, (request.parent, teacher.model if teacher else None))
-        seen = b"".join(model.card.trained_on or b"" for model in models) or None
-        splits = split_data(asked.data, dataset, held_out, pseudo_labels, unseen or (), seen)
+        splits, seen = _split(request, dataset, teacher, group)
 
         mirrored = changed_by_flip(asked.data, splits.train)
         machine, resumed = measure_machine(asked, device, group), request.resumed is not None
@@ -83,31 +76,39 @@ def run_job(
         _announce(plan, data, detector, group, folder)
         if config.data.tile or config.data.crop:
             data.train.spill(folder.path, plan.cache_seconds)
-        tokens = None
-        if plan.cache_tokens:
-            tokens = Tokens(learner.ema, card, data, folder.path, plan.first_tokens)
+        tokens = cache_tokens(plan, learner.ema, card, data, folder.path)
         maps = teacher.features(data.train, folder.path, plan.cache_seconds) if teacher else None
         del teacher  # its memory is the student's now
-        batches = Batches(
-            data.train, card, int(config.train.batch), group, tokens and tokens.train, maps
-        )
-        if tokens:
-            tokens.offer(batches)
+        batches = Batches(data.train, card, int(config.train.batch), group, tokens.train, maps)
         write = partial(write_start, folder, card, data, batches)
         group.from_leader(partial(folder.when_ours, write))
         if config.train.tensorboard and group.leads:
             callbacks = [*callbacks, tensorboard_callback(folder)]
 
-        validator, cost = Validator(learner.ema, card, data.val, tokens and tokens.val, group), 0.0
+        validator, cost = Validator(learner.ema, card, data.val, tokens.val, group), 0.0
         if config.train.minutes is not None:
             compile_kernels()  # on a new install, a timed run must not meet this at its very end
             cost = validator.estimate_seconds()
         export, spare = _ending(config, export)
         clock = Clock(config, state, batches.steps, started, len(data.val.table), cost, spare)
         trainer = Trainer(plan, learner, batches, validator, card, folder, clock, group, callbacks)
-        trainer.tokens = tokens if plan.first_tokens < 1 else None
+        trainer.finish_tokens = tokens.finish
         results = trainer.fit()
         return group.from_leader(lambda: write_end(trainer, results, export))
+
+
+def _split(
+    request: Request, dataset: Dataset, teacher: Teacher | None, group: Group
+) -> tuple[Splits, bytes | None]:
+    """The run's images, and the record of those that the models before it were trained on."""
+    config, pseudo_labels = request.config.data, None
+    if teacher and config.unlabelled:
+        pseudo_labels = group.from_leader(partial(teacher.pseudo_labels, dataset))
+    held_out = request.resumed.held_out if request.resumed else None
+    earlier = [model.card for model in (request.parent, teacher and teacher.model) if model]
+    unseen = earlier[0].held_out if earlier else None
+    seen = b"".join(card.trained_on or b"" for card in earlier) or None
+    return split_data(config, dataset, held_out, pseudo_labels, unseen or (), seen), seen
 
 
 def _agreed(measure: Callable[[Config], float], group: Group) -> Callable[[Config], float]:

@@ -13,6 +13,12 @@ from detcli.files import RUNS, numbered, write_file
 from detcli.inference.card import read_metadata
 
 Record = dict[str, float | None]  # one epoch's row of history.csv
+# What other commands make of a run, under their default names.
+DERIVED = (
+    *(f"model{kind}.{end}" for kind in ("", "-int8") for end in ("onnx", "xml", "bin")),
+    *("model-static.onnx", "model-static-int8.onnx", "model.ncnn.*"),
+    *("eval/*.json", "tensorboard/events.out.*"),
+)
 
 
 class State(msgspec.Struct):
@@ -80,8 +86,7 @@ class RunFolder:
 
     def overwrite(self) -> None:
         """Mark the run that is here, with what was made from it, to go at the first save."""
-        derived = ("model.onnx", "model-int8.onnx", "eval/*.json", "tensorboard/events.out.*")
-        self._replaced = [*self.files, *(file for name in derived for file in self.path.glob(name))]
+        self._replaced = [*self.files, *(file for name in DERIVED for file in self.path.glob(name))]
 
     def when_ours(self, work: Callable[[], None]) -> None:
         """Do `work` now, or once the run that is being replaced has gone."""

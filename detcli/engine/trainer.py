@@ -17,7 +17,6 @@ from detcli.engine.learner import Learner
 from detcli.engine.plan import Plan
 from detcli.engine.run_folder import Record, RunFolder
 from detcli.engine.schedule import peak_rate, rate_factor
-from detcli.engine.tokens import Tokens
 from detcli.engine.validation import Validator
 from detcli.errors import RunError
 from detcli.inference.card import Card
@@ -46,7 +45,7 @@ class Trainer:
     clock: Clock
     group: Group
     callbacks: Sequence[Callback] = ()
-    tokens: Tokens | None = None  # if some are still to be cached
+    finish_tokens: Callable[[], object] | None = None  # caches those that wait for the first AP
 
     def __post_init__(self) -> None:
         self.config, self.state = self.plan.config.train, self.clock.state
@@ -76,9 +75,9 @@ class Trainer:
                     self._save_last()
                 if stop and state.progress < 1:
                     raise RunError(self._way_on() if self.group.leads else "")
-                if self.tokens and self.clock.looked and state.progress < 1:
-                    self.tokens.finish(self.batches)
-                    self.tokens, batches = None, self._load()
+                if self.finish_tokens and self.clock.looked and state.progress < 1:
+                    self.finish_tokens()
+                    self.finish_tokens, batches = None, self._load()
                     self.clock.after_pause()
                 bar.set_description_str(self._status(), refresh=False)
                 bar.update(state.progress - bar.n)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+import detcli
 from detcli.data.read import read_dataset
 from detcli.metrics.matching import fitting_cap
 from detcli.models.dense import DenseDetector
