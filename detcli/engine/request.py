@@ -60,12 +60,12 @@ def make_request(
     overwrite: bool,
 ) -> Request:
     """Lay the dotted `options` over a config, and check the run folder. With no config, a
-    resumed run has its own, and a new one `DEFAULT`."""
+    resumed run has its own."""
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
     if (claim := Claim()).made:  # a worker died, and torchrun started the same command again
         resume, overwrite = True, False
-    file, name = _read_config(config or DEFAULT)
+    file, name = _read_config(config or _default(options))
     folder = _named_folder(config or DEFAULT, out, resume)
     resuming = resume and folder is not None and folder.last.exists()
     if folder is not None and resuming and config is None:
@@ -94,6 +94,15 @@ def absolute(given: Paths) -> str | list[str]:
     paths = [given] if isinstance(given, str | os.PathLike) else given
     found = [str(path) if str(path).startswith(HUB) else str(locate(path)) for path in paths]
     return found[0] if len(found) == 1 else found
+
+
+def _default(options: dict[str, Any]) -> str:
+    """The recipe of a run with no config. The default one suits only the models that it made."""
+    source = options.get("train.start_from")
+    if source is None:
+        return DEFAULT
+    planned = not is_hub_model(source) and open_model(source).card.config.model.context.optional
+    return DEFAULT if planned else "yolo_af"
 
 
 def _read_config(config: PathLike | Config) -> tuple[Config, str]:

@@ -93,6 +93,7 @@ def select(
 def _array(values: Any) -> np.ndarray:
     if not hasattr(values, "detach"):
         return np.asarray(values)
+    values = values.cpu()
     try:
         return values.numpy(force=True)
     except TypeError:  # NumPy has no bfloat16

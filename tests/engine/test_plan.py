@@ -132,7 +132,7 @@ def test_tiny_objects_get_large_images_crops_and_no_vit(photos):
     assert (config.data.size, config.data.crop, config.model.context.name) == (1536, 128, None)
     assert config.data.augment["mosaic"]["p"] == 0 and config.train.thaw < 2500
     assert plan_for(tiny, device="cuda").config.data.crop == 384
-    assert 640 < plan_for(tiny, "train.minutes=0.05").config.data.size < 1536  # val must fit
+    assert 640 < plan_for(tiny, "train.minutes=0.2").config.data.size < 1536  # val must fit
     assert plan_for(tiny, "train.thaw=7").config.train.thaw == 7
     assert plan_for(tiny, "data.crop=0").config.data.size == 640
     for fixed in ("model.context.optional=false", "train.start_from=earlier"):

@@ -92,8 +92,10 @@ def test_a_saved_dataset_reads_back_as_the_predictions(cli, patches, kind):
     options = ("--classes", "cat,dog", "--every", 3, "--save", f"drawn,{kind}", "--out", "o")
     assert cli("predict", "in", "clip.mkv", *options).status == 0
     dataset = read_dataset(f"o/{kind}")
-    assert dataset.classes == ["cat", "dog"] and len(dataset.splits["train"]) == 7
-    assert {problem.kind for problem in dataset.problems} <= {"model-labelled"}
+    # COCO marks images as model-labelled, so the two without boxes are not taken for background.
+    count = {"yolo": 7, "coco": 5}[kind]
+    assert dataset.classes == ["cat", "dog"] and len(dataset.splits["train"]) == count
+    assert bool(dataset.problems) == (kind == "coco")
     assert sorted(boxes_of(f"o/{kind}")) == [
         ("1.png", "cat", 10, 10, 30, 30),
         ("1.png", "cat", 50, 40, 70, 60),

@@ -69,8 +69,9 @@ class HubDetector(Detector):
 
 def input_sides(images: Tensor) -> Tensor:
     """(4,) the width and height of images (B, H, W, 3), twice."""
-    shape = torch._shape_as_tensor(images)  # which a trace does not take for a constant
-    return shape[[2, 1, 2, 1]].to(images.device)
+    if torch.jit.is_tracing():  # which would take a list of numbers for a constant
+        return torch._shape_as_tensor(images)[[2, 1, 2, 1]]
+    return torch.tensor(images.shape[2:0:-1] * 2, device=images.device)
 
 
 def best_class_only(scores: Tensor) -> Tensor:
