@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from detcli.config import MissingLabels
+from detcli.console import plural
 from detcli.data.augment import Sample
 from detcli.data.checks import (
     announce,
@@ -17,6 +18,7 @@ from detcli.data.checks import (
     small_box_advice,
 )
 from detcli.data.convert import write_dataset
+from detcli.data.fixes import apply_fixes, read_fixes
 from detcli.data.images import ImageError, read_image
 from detcli.data.read import Paths, read_dataset
 from detcli.data.table import Dataset, Table, join_tables
@@ -94,12 +96,18 @@ def convert_data(
     *,
     images: PathLike | None = None,
     missing_labels: MissingLabels = "auto",
+    fixes: PathLike | None = None,
 ) -> list[str]:
     """Write one dataset or several as `coco`, `yolo` or `voc`. Returns what changed or could not
-    be held."""
+    be held. `fixes` is a sheet from an audit, whose accepted rows are applied to the copy."""
+    accepted = [] if fixes is None else read_fixes(fixes)
     dataset = read_dataset(path, images, missing_labels=missing_labels)
     announce(dataset.problems)
     changes = []
+    if accepted:
+        dataset, counts = apply_fixes(dataset, accepted)
+        kinds = ", ".join(f"{kind} {count:,}" for kind, count in counts.most_common())
+        changes.append(f"{plural(counts.total(), 'label')} fixed: {kinds}")
     if regions := sum(len(table.region_image) for table in dataset.splits.values()):
         if to == "yolo":
             changes.append(f"{regions:,} ignored regions are left out: yolo cannot mark them")

@@ -1,13 +1,14 @@
-"""`detcli data check` and `detcli data convert`."""
+"""`detcli data check`, `audit` and `convert`."""
 
 from collections import defaultdict
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import detcli
 from detcli.cli import options
-from detcli.cli.output import print_json, print_table, say
+from detcli.cli.launch import command_start
+from detcli.cli.output import print_json, print_table, say, say_command
 
 Sources = Annotated[list[str], Argument(metavar="PATH...", help="Datasets; several are joined.")]
 Missing = Annotated[
@@ -65,20 +66,50 @@ def check(
         say(f"\nSheet: {found.sheet}")
 
 
+def audit(
+    context: Context,
+    paths: Sources,
+    out: str = Option(..., metavar="DIR", help="A folder for suspects.csv and the review page."),
+    model: str | None = Option(None, metavar="M", help="Judges the images it was not trained on."),
+    minutes: options.Minutes = None,
+    images: options.Images = None,
+    device: options.Device = None,
+    missing_labels: Missing = "auto",
+) -> None:
+    """Rank likely label mistakes in every split, and write a page to review them on.
+
+    Each image is judged by a model that has not seen it. No trained run is needed.
+
+    Example: detcli data audit my_dataset --out audit
+    """
+    from detcli.api.auditing import audit_data
+
+    done = audit_data(paths, **options.given(context, "paths"), started=command_start())
+    print_table(("", "suspects", "likely"), ((kind, *n) for kind, n in done.counts().items()))
+    say(f"\nJudged {done.judged:,} of {done.images:,} images. Likely: a score of 0.5 or more.")
+    say(f"Suspects: {done.sheet}")
+    if done.suspects:
+        say(f"Review them, and save fixes.csv: {done.page}")
+        say_command("Then", *done.command)
+
+
 def convert(
     paths: Sources,
     to: str = Option(..., metavar="FORMAT", help="coco, yolo or voc."),
     out: str = Option(..., metavar="DIR", help="A new or empty folder."),
     images: options.Images = None,
     missing_labels: Missing = "auto",
+    fixes: str | None = Option(None, metavar="FILE.csv", help="Apply an audit's accepted fixes."),
 ) -> None:
-    """Write a dataset, with its images, in another format.
+    """Write a dataset, with its images, in another format or with its labels fixed.
 
     Example: detcli data convert export.zip --to coco --out my_dataset
     """
-    for change in detcli.convert_data(paths, to, out, images=images, missing_labels=missing_labels):
+    for change in detcli.convert_data(
+        paths, to, out, images=images, missing_labels=missing_labels, fixes=fixes
+    ):
         say(f"note: {change}")
     say(f"Wrote {out} as {to}.")
 
 
-COMMANDS = (check, convert)
+COMMANDS = (check, audit, convert)

@@ -24,8 +24,7 @@ def write_dataset(dataset: Dataset, to: str, out: PathLike) -> list[str]:
     writer, out = WRITERS[to], Path(out).resolve()
     if out.exists() and (out.is_file() or any(out.iterdir()) or out == Path.cwd()):
         raise UserError(f"{out} is in use. Choose a new folder for --out.")
-    if any(map(out.is_relative_to, [dataset.path, *dataset.paths])):
-        raise UserError(f"{out} lies inside the dataset. Choose a folder outside it.")
+    refuse_inside(out, dataset)
     losses: dict[str, int] = {}
     stems = defaultdict[Path, FreeNames](lambda: FreeNames(joint="_"))
     splits = {}
@@ -38,6 +37,12 @@ def write_dataset(dataset: Dataset, to: str, out: PathLike) -> list[str]:
             splits[split] = replace(table, names=names)
         writer.write(splits, folder)
     return [f"{count:,} {what}" for what, count in losses.items() if count]
+
+
+def refuse_inside(out: Path, dataset: Dataset) -> None:
+    """Nothing is ever written into a dataset."""
+    if any(map(out.resolve().is_relative_to, [dataset.path, *dataset.paths])):
+        raise UserError(f"{out} lies inside the dataset. Choose a folder outside it.")
 
 
 def _fit_to_format(table: Table, to: str, keeps: set[str], losses: dict[str, int]) -> Table:
