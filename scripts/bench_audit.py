@@ -14,6 +14,7 @@ import resource
 import tempfile
 from collections import Counter
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -131,16 +132,18 @@ def score(sheet: Path, mistakes: dict[str, list[Planted]], classes: list[str]) -
     return list(filter(None, fixes))
 
 
-def compare_training(folder: Path, fixes: list[Row], epochs: int, seeds: int) -> None:
+def mend(folder: Path, fixes: list[Row]) -> None:
     (folder / "fixes.csv").write_text(sheet_text(fixes), encoding="utf-8")
     detcli.convert_data(folder / "spoilt", "coco", folder / "mended", fixes=folder / "fixes.csv")
     print(f"{len(fixes)} fixes accepted")
-    for name in ("spoilt", "mended", "original"):
-        for seed in range(seeds):
-            out = folder / f"run-{name}-{seed}"
-            detcli.train("yolo_af", data=folder / name, out=out, epochs=epochs, seed=seed)
-            found = detcli.evaluate(out / "last.safetensors", data=folder / "original")
-            print(f"{name} labels, seed {seed}: AP {found.ap:.3f}, AP50 {found.ap50:.3f}")
+
+
+def train(folder: Path, labels: str, epochs: int, size: int | None, seed: int) -> None:
+    """Print the AP of the last weights: choosing the best would depend on the val labels."""
+    out = folder / f"run-{labels}-{seed}"
+    detcli.train("yolo_af", data=folder / labels, out=out, epochs=epochs, size=size, seed=seed)
+    found = detcli.evaluate(out / "last.safetensors", data=folder / "original")
+    print(f"{labels} labels, seed {seed}: AP {found.ap:.3f}, AP50 {found.ap50:.3f}")
 
 
 def main() -> None:
@@ -150,6 +153,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1, help="of the mistakes")
     parser.add_argument("--minutes", help="for the audit")
     parser.add_argument("--epochs", type=int, help="also train before and after the fixes")
+    parser.add_argument("--size", type=int, help="for the trainings")
     parser.add_argument("--trainings", type=int, default=1, help="seeds for each set of labels")
     parser.add_argument("--keep", type=Path, help="a new folder to leave everything in")
     asked = parser.parse_args()
@@ -166,7 +170,9 @@ def main() -> None:
         print(f"audit: {run.seconds:.0f} s, {cpu:.0f} CPU s, {run.megabytes:.0f} MB")
         fixes = score(folder / "audit" / "suspects.csv", mistakes, clean.classes)
         if asked.epochs:
-            compare_training(folder, fixes, asked.epochs, asked.trainings)
+            mend(folder, fixes)
+            for seed, labels in product(range(asked.trainings), ("spoilt", "mended", "original")):
+                train(folder, labels, asked.epochs, asked.size, seed)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 SHEET, PAGE = "suspects.csv", "review.html"
 LIKELY = 0.5
-WRITING_SECONDS, WRITING_SHARE = 4, 0.04  # of `minutes`, kept for ranking and the page
+WRITING_SECONDS, WRITING_SHARE = 6, 0.04  # of `minutes`, kept for ranking and the page
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import torch
 from scipy.linalg import solve
 from scipy.special import log_softmax
 
-from detcli.audit.features import Maps
+from detcli.audit.features import LAYERS, Maps
 
 MOST_BOXES = 3000  # to learn from
 RIDGE = 0.2
@@ -15,10 +15,10 @@ SHAPES = np.arange(-5, 4.1, 0.5)  # logarithms of a box's width, height and thei
 
 def describe(maps: Maps, boxes: np.ndarray) -> np.ndarray:
     """(K, D) features of `xyxy` boxes (K, 4), which are given as shares of their image."""
-    third = maps.tokens.shape[2] // 3
+    width = maps.tokens.shape[2] // len(LAYERS)
     grids = (
-        (maps.tokens[..., third:], 1),
-        (maps.tokens[..., :third], 2),  # the earliest block keeps most of the layout
+        (maps.tokens[..., width:], 1),
+        (maps.tokens[..., :width], 2),  # the earliest block keeps most of the layout
         (maps.coarse, 3),
         (maps.fine[..., -64:], 3),  # the stride-8 map alone
     )

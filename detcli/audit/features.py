@@ -1,6 +1,7 @@
 """Frozen features, computed once for all folds: MobileNetV4 for edges, DINOv2 for semantics."""
 
 import math
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,14 @@ from torch.nn import functional as F
 from detcli.config import BackboneConfig, ContextConfig
 from detcli.data.checks import size_for
 from detcli.data.images import read_image, resize
+from detcli.data.store import ArrayStore
 from detcli.data.table import Table
 from detcli.models.backbones.convolutional import ConvBackbone
 from detcli.models.backbones.hybrid import FrozenViT
 from detcli.models.backbones.timm_model import TimmModel
 
 CNN, VIT, PATCH = "mobilenetv4_conv_small", "vit_small_patch14_dinov2", 14
+LAYERS = (8, 10, 12)
 TOKENS = 400  # of an image, at most
 SMALLEST, LARGEST = 320, 640
 
@@ -27,6 +30,32 @@ class Maps(NamedTuple):
     coarse: np.ndarray  # stride 16
     tokens: np.ndarray
     pixels: np.ndarray  # uint8 RGB
+
+
+class MapStore:
+    """The `Maps` of some of a table's rows, on disk in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._arrays = [ArrayStore(folder) for _ in Maps._fields]
+        self._places: dict[int, int] = {}
+
+    @property
+    def rows(self) -> list[int]:
+        """In the order in which they were added."""
+        return list(self._places)
+
+    def add(self, row: int, maps: Maps) -> None:
+        """Keep an image's."""
+        self._places[row] = len(self._places)
+        for store, array in zip(self._arrays, maps):
+            store.append(array)
+
+    def __getitem__(self, row: int) -> Maps:
+        return Maps(*(store[self._places[row]] for store in self._arrays))
+
+    def pixels(self, row: int) -> np.ndarray:
+        """An image's pixels alone."""
+        return self._arrays[-1][self._places[row]]
 
 
 def working_size(table: Table) -> tuple[int, int]:
@@ -45,7 +74,7 @@ class Extractor:
         self.size, self.device, self.tokens = size, device, TOKENS
         source = TimmModel(CNN, "the audit's backbone", download=True)
         self.cnn = ConvBackbone(source, BackboneConfig(), [4, 8, 16], truncate=True)
-        self.vit = FrozenViT(ContextConfig(name=VIT, cell=PATCH), download=True)
+        self.vit = FrozenViT(ContextConfig(name=VIT, layers=LAYERS, cell=PATCH), download=True)
         self.cnn.eval().to(device)
         self.vit.to(device)
 

@@ -151,11 +151,12 @@ class _Images:
         self.by_path, self.by_name = defaultdict(list), defaultdict(list)
         for place, path in zip(self.places, short_paths(files, dataset)):
             self.by_path[cell := as_cell(path)].append(place)
-            for name in {cell.removeprefix("'"), path.rpartition("/")[2]}:
+            for name in {path, cell.removeprefix("'"), path.rpartition("/")[2]}:
                 self.by_name[name].append(place)
 
     def find(self, fix: Fix) -> tuple[str, int]:
-        places = self.by_path.get(fix.file) or self.by_name.get(fix.file, [])
+        typed = fix.file.replace("\\", "/")
+        places = self.by_path.get(fix.file) or self.by_name.get(typed, [])
         places = [(split, row) for split, row in places if fix.split in ("", split)]
         if not places:
             where = f"the {fix.split} split" if fix.split else "the dataset"
