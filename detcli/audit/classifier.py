@@ -8,6 +8,7 @@ from scipy.special import log_softmax
 from detcli.audit.features import LAYERS, Maps
 
 MOST_BOXES = 3000  # to learn from
+AT_ONCE = 256  # boxes that are pooled: each has a weight for every cell of a map
 RIDGE = 0.2
 SHARPNESS = 8.0  # turns a fit to targets of 0 and 1 into logits
 SHAPES = np.arange(-5, 4.1, 0.5)  # logarithms of a box's width, height and their ratio
@@ -15,6 +16,8 @@ SHAPES = np.arange(-5, 4.1, 0.5)  # logarithms of a box's width, height and thei
 
 def describe(maps: Maps, boxes: np.ndarray) -> np.ndarray:
     """(K, D) features of `xyxy` boxes (K, 4), which are given as shares of their image."""
+    if len(boxes) > AT_ONCE:
+        return np.vstack([describe(maps, half) for half in np.array_split(boxes, 2)])
     width = maps.tokens.shape[2] // len(LAYERS)
     grids = (
         (maps.tokens[..., width:], 1),

@@ -61,9 +61,11 @@ class Folds:
             judges = [Judge(self.table, example) for _ in range(count)]
         for judge in judges:
             judge.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        total = len(kept) + len(rest)
-        later = total * judges[0].seconds_per_image(example) + len(rest) * feature_seconds
-        self._train(judges, taught, 0.85 * max(self._left() - later, 0.3 * self._left()))
+        total, seconds = len(kept) + len(rest), self._left()
+        if math.isfinite(seconds):
+            later = total * judges[0].seconds_per_image(example) + len(rest) * feature_seconds
+            seconds = 0.85 * max(self._left() - later, 0.3 * self._left())
+        self._train(judges, taught, seconds)
         images = chain(((row, self.store[row]) for row in kept), self._features(rest))
         for row, maps in progress(images, desc="Judging", total=total):
             if self._left() < 0:

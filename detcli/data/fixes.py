@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -136,10 +137,9 @@ def apply_fixes(dataset: Dataset, fixes: Sequence[Fix]) -> tuple[Dataset, Counte
     return replace(dataset, splits=splits), counts
 
 
-def _spellings(names: Sequence[str]) -> dict[str, int]:
-    """Each name's place by its cell. Some spreadsheets drop the leading apostrophe."""
-    cells = {as_cell(name): place for place, name in enumerate(names)}
-    return {cell.removeprefix("'").strip(): place for cell, place in cells.items()} | cells
+def _plain(cell: str) -> str:
+    """A cell without what programs change: its apostrophe, the form of accents and of slashes."""
+    return unicodedata.normalize("NFC", cell.removeprefix("'").strip().replace("\\", "/"))
 
 
 class _Images:
@@ -151,12 +151,11 @@ class _Images:
         self.by_path, self.by_name = defaultdict(list), defaultdict(list)
         for place, path in zip(self.places, short_paths(files, dataset)):
             self.by_path[cell := as_cell(path)].append(place)
-            for name in {path, cell.removeprefix("'"), path.rpartition("/")[2]}:
+            for name in {_plain(cell), _plain(cell).rpartition("/")[2]}:
                 self.by_name[name].append(place)
 
     def find(self, fix: Fix) -> tuple[str, int]:
-        typed = fix.file.replace("\\", "/")
-        places = self.by_path.get(fix.file) or self.by_name.get(typed, [])
+        places = self.by_path.get(fix.file) or self.by_name.get(_plain(fix.file), [])
         places = [(split, row) for split, row in places if fix.split in ("", split)]
         if not places:
             where = f"the {fix.split} split" if fix.split else "the dataset"
@@ -173,7 +172,8 @@ class _Edits:
     """The fixes to one table. Each is checked against the labels as they were, in any order."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self.classes = table, _spellings(table.classes)
+        self.table = table
+        self.classes = {as_cell(name): place for place, name in enumerate(table.classes)}
         self.labels: dict[int, int] = {}  # by the box's row
         self.boxes: dict[int, tuple[float, ...]] = {}
         self.removed: set[int] = set()
@@ -222,10 +222,13 @@ class _Edits:
         return table.select_boxes(order[~np.isin(order, list(self.removed))])
 
     def _class(self, cell: str, column: str, fix: Fix) -> int:
-        if cell not in self.classes:
-            hint = suggest(cell, map(as_cell, self.table.classes))
+        if cell in self.classes:
+            return self.classes[cell]
+        places = [place for own, place in self.classes.items() if _plain(own) == _plain(cell)]
+        if len(places) != 1:
+            hint = suggest(cell, self.classes)
             raise UserError(f"{fix.place}: the {column} '{cell}' is no class of the data. {hint}")
-        return self.classes[cell]
+        return places[0]
 
     def _new_box(self, fix: Fix, image: int) -> tuple[float, ...]:
         box = clip_boxes(fix.new_box, self.table.sizes[image])

@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+import unicodedata
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ FIXED = {
     "val": [CAT, DOG],
 }
 NAMES = ["=1+1", "+x", "-x", "@x", "'x", "x'", "010", "1", "1e5", "3-4", "50%", "TRUE", "Mar-1"]
-NAMES += ["a;=b", 'a,"b"', "a\tb", "a\nb", "鳥", "a\u00a0b", "no", "1,5"]
+NAMES += ["a;=b", 'a,"b"', "a\tb", "a\nb", "鳥", "a\u00a0b", "no", "1,5", "é"]
 
 
 def dataset(root, classes=("cat", "dog")):
@@ -77,15 +78,15 @@ def test_a_sheet_as_people_save_it(tmp_path, saved):
     assert fixed(tmp_path, saved(FIXES)) == FIXED
 
 
-@pytest.mark.parametrize("drops_apostrophes", [False, True])
-def test_any_class_name_comes_back(tmp_path, drops_apostrophes):
+@pytest.mark.parametrize("resaved", [False, True])
+def test_any_class_name_comes_back(tmp_path, resaved):
     dataset(tmp_path / "in", NAMES)
     text = io.StringIO()
     for n, name in enumerate(NAMES):
         cell = as_cell(name)
         assert not re.search(r"(^|;)\s*[=+\-@]|[\t\n]", cell)
-        if drops_apostrophes and name[0] != "'":
-            cell = cell.removeprefix("'")
+        if resaved and name[0] != "'":
+            cell = unicodedata.normalize("NFD", cell.removeprefix("'"))
         csv.writer(text).writerow(["missing box", "val/1.jpg", "", cell, 4 * n, 40, 4 * n + 3, 45])
     found = fixed(tmp_path, "kind,file,label,suggestion,x1,y1,x2,y2\n" + text.getvalue())
     assert [row[1] for row in found["val"][3:]] == NAMES
