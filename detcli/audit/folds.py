@@ -16,7 +16,7 @@ from detcli.audit.features import Extractor, Maps, MapStore, working_size
 from detcli.audit.judge import Judge, taught_boxes
 from detcli.console import log, progress
 from detcli.data.images import ImageError
-from detcli.data.split import _scenes as scenes
+from detcli.data.split import scenes
 from detcli.data.table import Table
 from detcli.errors import UserError
 from detcli.runtimes.device import one_per_core, prepare

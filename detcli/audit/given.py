@@ -12,7 +12,7 @@ from detcli.data.cache import ImageCache
 from detcli.data.classes import lacking_classes, match_classes
 from detcli.data.read import read_dataset
 from detcli.data.repeats import find_copies
-from detcli.data.split import recorded
+from detcli.data.split import in_record, recorded
 from detcli.data.table import Table
 from detcli.errors import UserError
 from detcli.metrics.results import Results
@@ -38,17 +38,23 @@ def ready_for(model: Model, table: Table) -> Model:
 def seen_by(model: Model, table: Table, in_train: np.ndarray) -> np.ndarray:
     """A mask (N,) of the images that the model was trained on, and of their near copies.
 
-    If its data cannot be read, they are taken to be those `in_train` (N,).
+    If that cannot be told, they are taken to be those `in_train` (N,).
     """
+    seen = np.zeros(len(table), bool)
     if isinstance(model, HubModel):
-        return np.zeros(len(table), bool)
-    if (trained := _training_images(model)) is None:
-        log.warning(
-            f"note: cannot tell which images {model.name} was trained on, and takes them to be "
-            "this data's train split."
-        )
-        return in_train
-    return find_copies(table, trained) >= 0
+        return seen
+    if model.card.trained_on:
+        seen = in_record(table, model.card.trained_on)
+    # The record knows equal files only. Resized or recompressed copies show beside the originals.
+    if (trained := _training_images(model)) is not None:
+        return seen | (find_copies(table, trained) >= 0)
+    if seen.any():
+        return seen | (find_copies(table, table.select_images(seen)) >= 0)
+    log.warning(
+        f"note: cannot tell which images {model.name} was trained on, and takes them to be this "
+        "data's train split."
+    )
+    return in_train
 
 
 def opinions(model: Model, table: Table, wanted: np.ndarray) -> Iterator[Opinion]:
@@ -71,8 +77,12 @@ def _training_images(model: Model) -> Table | None:
     except UserError:
         return None
     table = next(iter(splits.values()))
-    (held_out,) = recorded([table], model.card.held_out or ())
-    return table.select_images(~held_out)
+    table = table.select_images(table.files != "")
+    if model.card.trained_on:
+        trained = in_record(table, model.card.trained_on)
+    else:
+        trained = ~recorded([table], model.card.held_out or ())[0]
+    return table.select_images(trained) if trained.any() else None
 
 
 def _opinion(table: Table, row: int, found: Results) -> Opinion:

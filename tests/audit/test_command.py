@@ -15,6 +15,7 @@ from detcli.audit.critic import Critic
 from detcli.audit.locator import Locator
 from detcli.data.demo import demo_folder
 from detcli.data.read import read_dataset
+from detcli.data.split import training_record
 from detcli.data.table import join_tables
 from detcli.models.backbones.timm_model import TimmModel
 from detcli.ops.boxes import iou
@@ -130,7 +131,9 @@ def test_what_a_model_has_seen_goes_by_the_picture_and_not_the_split(tmp_path, s
     model, nothing = open_model(smoke_run.folder), np.zeros(len(table), bool)
     assert given.seen_by(model, table, nothing).tolist() == [True] * 200 + [False] * 60
     moved = model.configured({"data.path": str(tmp_path / "gone")})
-    assert given.seen_by(moved, table, ~nothing).all()
+    recorded = moved._with(trained_on=training_record(table.select_images(np.arange(260) < 9)))
+    assert np.flatnonzero(given.seen_by(recorded, table, nothing)).tolist() == list(range(9))
+    assert given.seen_by(moved._with(trained_on=None), table, ~nothing).all()
     assert "cannot tell" in notes[-1]
 
 
