@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+import detcli
 from detcli.data.read import read_dataset
 from detcli.metrics.matching import fitting_cap
 from detcli.models.dense import DenseDetector
@@ -86,9 +87,22 @@ def test_a_run_on_crowded_data_states_its_cap_and_eval_repeats_it(cli, monkeypat
         ("compare r.json r.json --data t.json", "--set model.nms.iou=0.1"),
         ("compare a b", "--image-ids stem"),
         ("label . --out out", "--set data.rename.a=b"),
+        ("label . --out out", "--data t.json"),
     ],
 )
 def test_an_option_without_effect_is_refused_by_name(cli, crowded, command, option):
     done = cli(*command.split(), *option.split())
     name = option.partition("=")[0] if "=" in option else option.split()[0]
     assert done.status == 2 and done.err.startswith(f"error: {name} ")
+
+
+def test_a_threshold_means_the_same_in_eval_and_predict(smoke_run, tiny_data, cli):
+    options = ("--data", tiny_data, "--metric", "coco-fast", "--score", 0.4, "--json")
+    counted = cli("eval", "--model", smoke_run.folder, *options).json["at_score"]
+    images = sorted(tiny_data.glob("**/val*.jpg"))
+    kept = detcli.load(smoke_run.folder, runtime="torch").predict(images, score=0.4)
+    assert counted["tp"] + counted["fp"] == sum(len(found.boxes) for found in kept) > 0
+    assert counted["recall"] == counted["tp"] / counted["objects"]
+    own = smoke_run.folder / "eval" / f"{tiny_data.name}-val.json"
+    assert cli("eval", "--results", own, *options).json["at_score"] == counted
+    assert cli("eval", "--results", own, "--data", tiny_data, "--score", 2).status == 2
