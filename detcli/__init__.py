@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from detcli import ops as ops
+    from detcli.api.auditing import audit_data as audit_data
     from detcli.api.bench import bench_model as bench_model
     from detcli.api.comparing import compare as compare
     from detcli.api.cross_validation import cross_validate as cross_validate
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.4.0"
 _HOMES = {
+    "audit_data": "api.auditing",
     "bench_model": "api.bench",
     "check_data": "api.datasets",
     "compare": "api.comparing",

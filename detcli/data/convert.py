@@ -65,6 +65,8 @@ def _fit_to_format(table: Table, to: str, keeps: set[str], losses: dict[str, int
         numbers = np.arange(len(table.classes)) + (to != "yolo")
         renumbered = np.array(table.category_ids, object) != numbers
         losses[f"category ids are renumbered: {to} has none"] = int(renumbered.sum())
+    if "model_labelled" not in keeps:
+        lose(f"model-labelled images pass for checked: {to} has no such mark", table.model_labelled)
     if to == "voc":
         lose("crowd boxes are marked difficult: voc has no crowds", table.crowd)
     if to == "yolo":
