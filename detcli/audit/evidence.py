@@ -76,7 +76,7 @@ class Comparison:
         self.boxes, self.scores = boxes[keep], opinion.scores[keep].clip(1e-3, 1 - 1e-3)
         self.box_classes = opinion.box_classes[keep]
         self.inspect, self.looks = opinion.inspect, opinion.inspect(self.boxes)[1]
-        self.excused = (_covered(self.boxes[:, None], ignored) > LABELLED).any(1)
+        self.excused = _covered(self.boxes[:, None], ignored).max(1, initial=0) > LABELLED
         self.overlaps = iou(self.labels[:, None], self.boxes)
         gains = self._gains(self.overlaps)
         paired, partners = linear_sum_assignment(gains, maximize=True)

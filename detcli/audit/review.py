@@ -57,7 +57,7 @@ def review_page(
     around = np.hstack([both[:, :, :2].min(1), both[:, :, 2:].max(1)])
     image = np.array([one.image for one in shown], int)
     crops = cut_crops(table, image, around, most_bytes=MOST_BYTES)
-    cards = [
+    cards: list[dict[str, Any]] = [
         _card(one, crop, table) | {"file": printable(files[one.image]), "row": row}
         for one, crop, row in zip(shown, crops, rows)
         if crop is not None
