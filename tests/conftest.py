@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import shutil
 import sys
 import tempfile
 from types import SimpleNamespace
@@ -53,6 +54,16 @@ def cli(capsys, monkeypatch):
         return SimpleNamespace(status=ending.value.code, out=out, err=err, json=document)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
 
 
 def demo_set(folder, train, val):

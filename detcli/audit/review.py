@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from detcli.audit.ranking import Suspect
@@ -13,6 +12,7 @@ from detcli.data.fixes import COLUMNS, CORNERS, NEW_CORNERS, Mistake, as_cell, s
 from detcli.data.table import Dataset, Table
 from detcli.ops.boxes import iou, to_xyxy
 from detcli.report.crops import Crop, cut_crops
+from detcli.report.templating import page_environment
 
 MOST_SHOWN, MOST_BYTES = 1000, 7_000_000  # of the page's suspects, and of their crops
 NEIGHBOURS = 20  # other labels that are drawn in a crop
@@ -62,13 +62,7 @@ def review_page(
         for one, crop, row in zip(shown, crops, rows)
         if crop is not None
     ]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("detcli.audit"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = page_environment("detcli.audit")
     names = list(map(printable, table.classes))
     return environment.get_template("review.html").render(
         title=printable(dataset.path.name),

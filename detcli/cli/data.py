@@ -82,9 +82,7 @@ def audit(
 
     Example: detcli data audit my_dataset --out audit
     """
-    from detcli.api.auditing import audit_data
-
-    done = audit_data(paths, **options.given(context, "paths"), started=command_start())
+    done = detcli.audit_data(paths, **options.given(context, "paths"), started=command_start())
     print_table(("", "suspects", "likely"), ((kind, *n) for kind, n in done.counts().items()))
     say(f"\nJudged {done.judged:,} of {done.images:,} images. Likely: a score of 0.5 or more.")
     say(f"Suspects: {done.sheet}")

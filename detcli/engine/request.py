@@ -65,7 +65,7 @@ def make_request(
         raise UserError("Give --resume or --overwrite, not both.")
     if (claim := Claim()).made:  # a worker died, and torchrun started the same command again
         resume, overwrite = True, False
-    file, name = _read_config(config or _default(options))
+    file, name = _default(options) if config is None else _read_config(config)
     folder = _named_folder(config or DEFAULT, out, resume)
     resuming = resume and folder is not None and folder.last.exists()
     if folder is not None and resuming and config is None:
@@ -96,13 +96,17 @@ def absolute(given: Paths) -> str | list[str]:
     return found[0] if len(found) == 1 else found
 
 
-def _default(options: dict[str, Any]) -> str:
-    """The recipe of a run with no config. The default one suits only the models that it made."""
-    source = options.get("train.start_from")
-    if source is None:
-        return DEFAULT
-    planned = not is_hub_model(source) and open_model(source).card.config.model.context.optional
-    return DEFAULT if planned else "yolo_af"
+def _default(options: dict[str, Any]) -> tuple[Config, str]:
+    """The config and the name of a run that is given none.
+
+    The default recipe suits only the models that it made. They keep their size and latency.
+    """
+    if (source := options.get("train.start_from")) is None:
+        return _read_config(DEFAULT)
+    card = None if is_hub_model(source) else open_model(source).card
+    if card is None or not card.config.model.context.optional:
+        return _read_config("yolo_af")
+    return load_config(DEFAULT, {"data.size": card.preprocessing.size}), DEFAULT
 
 
 def _read_config(config: PathLike | Config) -> tuple[Config, str]:

@@ -127,9 +127,9 @@ def _weakest(score: Score, commands: Commands) -> Step:
 def _unfinished(history: History, ap50: float, commands: Commands) -> Step:
     """What the end of the run gained is a fair guess at what a longer one would."""
     epochs = history[-1]["epoch"] or 0 if history else 0
-    scored = [
-        row for row in history if row["ap50"] is not None and (row["epoch"] or 0) <= epochs * 0.7
-    ]
+    # A timed run's first validation comes too early to say how it ended.
+    midway = [row for row in history if 0.4 * epochs <= (row["epoch"] or 0) <= 0.7 * epochs]
+    scored = [row for row in midway if row["ap50"] is not None]
     if scored:
         stake, reason = ap50 - (scored[-1]["ap50"] or 0), "with the score still rising"
     else:

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
-import jinja2
 import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
 
@@ -33,6 +32,7 @@ from detcli.report.plots import (
     threshold_plot,
     training_plots,
 )
+from detcli.report.templating import page_environment
 
 ROUNDS = 200
 MATRIX_CLASSES = 25
@@ -119,13 +119,7 @@ def write_report(
 
 def _render(**values: Any) -> str:
     """The page. Its content security policy lets only its own script run, by that script's hash."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("detcli.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = page_environment("detcli.report")
     environment.filters.update(
         figure=lambda value: "n/a" if value is None else f"{value:.3f}",
         count="{:,}".format,

@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 
@@ -18,16 +16,6 @@ SUSPECTS = [
     Suspect(0.7, Mistake.LOOSE, 0, 1, 1, (33, 8, 53, 28), "model"),
     Suspect(0.6, Mistake.DUPLICATE, 0, 3, 2, (5, 30, 25, 50), "model"),
 ]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
 
 
 @pytest.fixture

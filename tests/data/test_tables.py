@@ -158,3 +158,11 @@ def test_any_dialect_gives_the_boxes_that_were_written(tmp_path, seed):
     writer.writerows(np.array(rows)[:, rng.permutation(6)].tolist())
     write(tmp_path / "labels.csv", text.getvalue())
     assert boxes_of(tmp_path) == [("a.jpg", label, *box) for label, box in zip(labels, boxes)]
+
+
+def test_an_audits_fixes_inside_a_dataset_are_no_labels(tmp_path):
+    write(tmp_path / "labels.csv", "file,label,x1,y1,x2,y2\na.jpg,cat,1,2,11,22\n")
+    clean = boxes_of(tmp_path)
+    row = "missing box,a.jpg,dog,dog,5,5,9,9"
+    write(tmp_path / "fixes.csv", f"kind,file,label,suggestion,x1,y1,x2,y2\n{row}\n")
+    assert boxes_of(tmp_path) == clean and len(clean) == 1

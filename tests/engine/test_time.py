@@ -91,3 +91,11 @@ def test_a_budget_is_planned_with_real_times_and_the_run_states_its_latency(few_
 def test_with_no_config_a_run_resumes_with_its_own(few_images):
     detcli.train("smoke", data=few_images, size=64, epochs=1, out="run")
     assert detcli.train(out="run", resume=True, epochs=2).metrics["epochs"] == 2
+
+
+def test_with_no_config_a_planned_model_is_fine_tuned_at_its_size(few_images):
+    settings = [*TINY, "model.context.name=null"]
+    first = detcli.train(data=few_images, size=96, epochs=1, overrides=settings)
+    second = detcli.train(data=few_images, epochs=1, start_from=first.folder)
+    assert second.folder.name.startswith("accurate")
+    assert detcli.load(second.folder, runtime="torch").card.preprocessing.size == 96

@@ -45,6 +45,9 @@ def test_steps_come_in_order_of_the_ap_at_stake(tmp_path):
         ("False negatives", round(6 / 101, 3), ["detcli", *label]),
         ("Too few validation images", None, ["detcli", "cross-validate", *data]),
     ]
+    history[0]["epoch"] = 2
+    write_report(tmp_path / "p.html", table, results, "my run", card, history)
+    assert "The run was too short" not in [title for title, *_ in steps_of(tmp_path / "p.html")]
 
 
 @pytest.fixture

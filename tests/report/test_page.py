@@ -1,6 +1,5 @@
 import io
 import shlex
-import shutil
 
 import numpy as np
 import pytest
@@ -17,16 +16,6 @@ from tests.samples import coco_json, picture, random_problem, results_json, writ
 
 MARKUP = "</script><img src=x onerror=alert(1)>\"'&amp;{{7*7}}"
 FILE = "<b onclick='x'>&#%41 猫.jpg"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
 
 
 @pytest.fixture

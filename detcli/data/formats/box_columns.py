@@ -48,6 +48,8 @@ def find_table(file: str) -> Sheet | None:
     sheet = find_sheet(file, lambda columns: "image" in _places(columns) and box_of(columns))
     if sheet and {"imageid", "labelname"} <= set(sheet.columns):
         return None  # Open Images
+    if sheet and {"kind", "suggestion"} <= set(sheet.columns):
+        return None  # the suspects or the fixes of `data audit`
     return sheet or _without_header(file)
 
 
