@@ -11,7 +11,7 @@ from measure import CORES, DETCLI, PEER_ENVIRONMENT, measure
 PEER = """
 import time, torch
 from ultralytics import YOLO
-model, marks = YOLO("{model}.yaml"), []
+model, marks = YOLO("yolo26n.yaml"), []
 model.add_callback("on_train_start", lambda trainer: torch.set_num_threads({cores}))
 model.add_callback("on_train_epoch_start", lambda trainer: marks.append(time.perf_counter()))
 model.add_callback("on_model_save", lambda trainer: marks.append(time.perf_counter()))
@@ -44,16 +44,14 @@ def accuracy(data: Path, out: Path, seeds: int) -> None:
             )
 
 
-def peer_speed(
-    data: Path, copy: Path, python: str, device: str, epochs: int, model: str = "yolo26n"
-) -> float:
+def peer_speed(data: Path, copy: Path, python: str, device: str, epochs: int) -> float:
     """The peer's images a second, on a `copy` of aquarium: it writes a cache into its dataset."""
     out = copy.parent
     shutil.rmtree(copy, ignore_errors=True)
     measure(*DETCLI, "data", "convert", data / "aquarium", "--to", "yolo", "--out", copy)
     batch = 4 if device == "cpu" else 16
     settings = {"data": str(copy / "data.yaml"), "epochs": epochs, "batch": batch, "device": device}
-    code = PEER.format(cores=CORES, model=model, out=str(out / "peer"), **settings)
+    code = PEER.format(cores=CORES, out=str(out / "peer"), **settings)
     return float(measure(python, "-c", code, cwd=out, env=PEER_ENVIRONMENT).last)
 
 

@@ -42,7 +42,7 @@ def next_steps(
     if not score.ap50:
         text = "Check that the boxes lie on their objects, and then train for longer."
         return [Step(None, "Nothing was found", text, commands.check())]
-    tighter = "Train the most accurate model, which picks its image size from the boxes."
+    tighter = "Give the default recipe more time. It picks its image size from the boxes."
     twice = "The same object is found twice. Stricter NMS would keep one box."
     loose, twins = Kind.LOOSE_BOX.title, Kind.DUPLICATE.title
     candidates = [
