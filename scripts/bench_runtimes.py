@@ -28,7 +28,7 @@ from detcli.deploy.export import Export
 from detcli.deploy.formats import FORMATS
 from detcli.inference.exported import is_installed
 from detcli.inference.onnx import onnxruntime
-from detcli.inference.openvino import Compiled, import_openvino
+from detcli.inference.openvino import Compiled, core
 from detcli.parallel import threads
 from detcli.runtimes.race import with_openvino
 from detcli.sources import open_model
@@ -46,7 +46,7 @@ def peers(file: Path, image: np.ndarray) -> Iterator[tuple[str, Call]]:
     session = onnxruntime.InferenceSession(file, options)
     yield "onnxruntime", partial(session.run, None, {"images": planes})
     if is_installed("openvino"):
-        compiled = Compiled(import_openvino().Core().read_model(file), exact=False)
+        compiled = Compiled(core().read_model(file), exact=False)
         yield "openvino", partial(compiled.run, {"images": planes}, ["output0"])
     if is_installed("pnnx"):
         import ncnn

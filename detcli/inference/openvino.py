@@ -34,10 +34,20 @@ def import_openvino() -> Any:
     return openvino
 
 
+@cache
+def core() -> Any:
+    """The process's one `openvino.Core`.
+
+    Each gives the process a stack for signals, and puts the earlier one back when it ends. Two that
+    end out of order leave a freed stack behind, and the next Ctrl-C is a segmentation fault.
+    """
+    return import_openvino().Core()
+
+
 def read_onnx(content: bytes) -> Any:
     """The `openvino.Model` of an ONNX file."""
     try:
-        return import_openvino().Core().read_model(content)
+        return core().read_model(content)
     except RuntimeError as error:
         raise UserError(f"OpenVINO cannot read this model: {_cause(error)}") from None
 
@@ -52,7 +62,7 @@ class Compiled:
             "EXECUTION_MODE_HINT": "ACCURACY" if exact else "PERFORMANCE",
         }
         try:
-            compiled = import_openvino().Core().compile_model(model, "CPU", settings)
+            compiled = core().compile_model(model, "CPU", settings)
         except RuntimeError as error:
             raise UserError(f"OpenVINO cannot run this model: {_cause(error)}") from None
         self.request, self.lock = compiled.create_infer_request(), threading.Lock()
@@ -74,7 +84,7 @@ class OpenVinoDetector(ExportedDetector):
         if not (weights := path.with_suffix(".bin")).is_file():
             raise UserError(f"{path}: its weights, {weights.name}, must lie beside it.")
         try:
-            model = openvino.Core().read_model(path.read_bytes(), weights.read_bytes())
+            model = core().read_model(path.read_bytes(), weights.read_bytes())
         except (RuntimeError, OSError) as error:
             raise UserError(f"{path}: not a whole OpenVINO model ({_cause(error)}).") from None
         if not model.has_rt_info(CARD):

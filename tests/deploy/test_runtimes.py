@@ -1,6 +1,8 @@
 """The choice between onnxruntime and OpenVINO for a checkpoint."""
 
 import shutil
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -92,3 +94,20 @@ def test_a_faster_runtime_that_disagrees_is_not_taken(tiny_data, monkeypatch):
 
     monkeypatch.setattr(Compiled, "run", distorted)
     assert race.fastest(content, model.card.config).runtime == "onnxruntime"
+
+
+@needs_openvino
+def test_a_signal_is_handled_after_models_are_dropped_in_any_order():
+    code = """
+import signal, numpy
+from detcli.inference.openvino import Compiled, import_openvino
+openvino = import_openvino()
+def compiled():
+    value = openvino.opset13.parameter([1], numpy.float32)
+    return Compiled(openvino.Model([openvino.opset13.relu(value)], [value]), exact=True)
+first, second = compiled(), compiled()
+del first, second
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGINT)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "handled"
