@@ -23,7 +23,7 @@ from detcli.metrics.results import Results, write_results
 from detcli.metrics.scores import Metric, Score
 from detcli.report.draw import write_sheet
 from detcli.report.page import write_report
-from detcli.sources import InMemory, open_model
+from detcli.sources import open_model
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,8 @@ def write_end(trainer: Trainer, results: Results, export: bool) -> Run:
     write_report(
         folder.report, table, results, str(folder.path), card, state.history, fitted_here=True
     )
-    if export:
-        predictor = runtimes.start(open_model(folder.best).configured({}))
-    else:
-        predictor = runtimes.in_torch(InMemory("best", card, network=trainer.learner.ema))
+    model = open_model(folder.best)
+    predictor = runtimes.start(model.configured({})) if export else runtimes.in_torch(model)
     latency, budget = measure_latency(predictor, table), card.config.train.budget_ms
     if budget is not None and latency.milliseconds > budget:
         log.warning(
