@@ -7,8 +7,8 @@ from detcli.engine.run_folder import State
 from detcli.engine.schedule import timed_progress, work_until
 
 VALIDATION_SHARE = 0.025  # of a timed run, not counting its last validation
-FIRST_LOOK = 0.23  # of a timed run, by when it has shown an AP
-LOOK_SHARE = 0.06  # of a timed run, that this may take
+FIRST_LOOK = 0.19  # of a timed run, by when its first validation is planned to end
+LOOK_SHARE = 0.05  # of a timed run, that this may take
 LOOK_PROGRESS = 0.03  # before it, there is nothing to see
 FINISH_SECONDS, FINISH_PER_IMAGE = 2.5, 0.004  # scoring, the report and leaving Python
 
@@ -60,14 +60,17 @@ class Clock:
         self.state.loop_seconds -= paused
         self.looked = True
 
-    def first_look(self) -> float:
-        """If a timed run's first AP is due, the share of `val` that there is time for; else 0."""
+    def first_look(self) -> bool:
+        """Whether a timed run's first AP is due."""
         if self.minutes is None or self.looked or self.state.progress < LOOK_PROGRESS:
-            return 0
-        seconds = min(self.validation, LOOK_SHARE * 60 * self.minutes)
-        if self.state.seconds + seconds < FIRST_LOOK * 60 * self.minutes:
-            return 0
-        return 1 if seconds == self.validation else seconds / self.validation
+            return False
+        seconds = self.look_share() * self.validation
+        return self.state.seconds + seconds >= FIRST_LOOK * 60 * self.minutes
+
+    def look_share(self) -> float:
+        """The share of `val` that a timed run's first AP has time for."""
+        seconds = LOOK_SHARE * 60 * (self.minutes or 0)
+        return 1 if self.validation <= seconds else seconds / self.validation
 
     def may_validate(self) -> bool:
         """Always at the end, and after each epoch; but a timed run only spares a share for it."""

@@ -67,6 +67,9 @@ class Trainer:
                 state.progress, stop, save, look = self.group.highest(
                     *wishes, self.clock.first_look()
                 )
+                if look:  # by now the model finds boxes, and refining them may take far longer
+                    self.clock.validation = self.validator.estimate_seconds()
+                    look = self.group.highest(self.clock.look_share())[0]
                 if 0 < look < 1:
                     self._score_sample(look)
                 if state.step % self.batches.steps == 0 or state.progress >= 1 or look == 1:
