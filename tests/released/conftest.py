@@ -101,7 +101,8 @@ def users_folder(stand_ins, scratch_folder, monkeypatch):
         return run_job(request, dataset, started, spare, [*callbacks, lambda row: True])
 
     configs = {name: stand_ins / f"configs/{name}.yaml" for name in bundled_configs()}
-    monkeypatch.setattr("detcli.config.bundled_configs", lambda: configs)
+    for module in ("api.configs", "config"):  # in this order, or the first would keep the patch
+        monkeypatch.setattr(f"detcli.{module}.bundled_configs", lambda: configs)
     monkeypatch.setattr(job, "run_job", one_epoch)
     monkeypatch.setattr(
         "huggingface_hub.try_to_load_from_cache",
