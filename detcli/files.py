@@ -5,6 +5,7 @@ import csv
 import io
 import mmap
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -146,12 +147,16 @@ def write_json(path: PathLike, document: Any, *, indent: int = 0, own: bool = Fa
     write_file(path, msgspec.json.format(data, indent=indent) + b"\n" if indent else data, own=own)
 
 
+def without_formulas(text: str) -> str:
+    """A cell with a `'` before whatever a spreadsheet would run. Some split cells at semicolons."""
+    return re.sub(r"(?:^|(?<=;))(?=[\s\"]*[=+\-@])", "'", text)
+
+
 def csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
-    """Rows of a UTF-8 CSV file. Text that a spreadsheet would run as a formula gets a `'` first."""
+    """Rows of a UTF-8 CSV file, in which no text is a formula."""
 
     def cell(value: object) -> object:
-        formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if formula else value
+        return without_formulas(value) if isinstance(value, str) else value
 
     text = io.StringIO()
     csv.writer(text).writerows(map(cell, row) for row in rows)

@@ -21,6 +21,7 @@ from detcli.inference.exported import ExportedDetector
 from detcli.inference.ncnn import NcnnDetector
 from detcli.inference.onnx import OnnxDetector
 from detcli.inference.openvino import OpenVinoDetector
+from detcli.inference.selection import check_score
 
 if TYPE_CHECKING:
     from detcli.models.detector import Detector
@@ -118,8 +119,7 @@ class Model:
         if shape and (fits := tuple(map(int, preprocessing.letterbox_size(*shape)))) != shape:
             raise UserError(f"This model cannot take that --shape. Try {fits[0]}x{fits[1]}.")
         if score is not None:
-            if not 0 <= score <= 1:
-                raise UserError(f"The score threshold must lie between 0 and 1, not {score}.")
+            check_score(score)
             calibration = structs.replace(calibration, threshold=score)
         preprocessing = structs.replace(preprocessing, shape=shape)
         return self._with(preprocessing=preprocessing, calibration=calibration)

@@ -19,6 +19,7 @@ from detcli.data.table import SPLITS, Table
 from detcli.errors import UserError
 from detcli.files import RUNS, PathLike
 from detcli.inference.card import Card, read_card
+from detcli.inference.selection import check_score
 from detcli.metrics.calibration import Calibration
 from detcli.metrics.matching import STANDARD_CAP
 from detcli.metrics.read import read_results
@@ -81,8 +82,7 @@ def evaluate(
     options = as_overrides(overrides, data=data, images=images, size=size, tile=tile, device=device)
     if model is not None and results is not None:
         raise UserError("Give --model or --results, not both.")
-    if score is not None and not 0 <= score <= 1:
-        raise UserError(f"The score threshold must lie between 0 and 1, not {score}.")
+    check_score(score)
     for path, kind in ((out, Output.RESULTS), (report, Output.REPORT)):
         if path is not None and path is not True:
             check_output(path, kind, [results] if results else [])

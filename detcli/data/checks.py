@@ -17,6 +17,7 @@ from detcli.parallel import in_threads
 TOO_SMALL = 4  # pixels on the shorter side: half a cell of the finest usual level
 COMFORTABLE = 12
 USUAL, LARGEST = 416, 640
+LARGEST_FOR_TINY = 2048  # the most that a size is raised to, for tiny objects
 
 
 def check_labels(dataset: Dataset) -> None:

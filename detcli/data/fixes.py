@@ -17,7 +17,7 @@ from detcli.console import printable
 from detcli.data.formats.sheet import Numbers, find_sheet
 from detcli.data.table import BOX_COLUMNS, Dataset, Table
 from detcli.errors import UserError, suggest
-from detcli.files import PathLike
+from detcli.files import PathLike, without_formulas
 from detcli.ops.boxes import clip_boxes, iou, to_xywh
 
 CORNERS = ("x1", "y1", "x2", "y2")
@@ -28,7 +28,6 @@ YES, NO = ("yes", "y", "x", "1", "true"), ("no", "n", "0", "false", "")
 TOLERANCE = 0.51  # pixels: a spreadsheet may save whole numbers
 SAME_OBJECT = 0.6  # the IoU above which two boxes are on one object
 STALE = "The labels have changed since the audit. Delete the row, or run `detcli data audit` again."
-_FORMULA = r"[\s\"]*[=+\-@]"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # What a spreadsheet reads as a number, date, time or truth value, and saves in another form.
 _VALUE = re.compile(rf"(?=.*\d)(?:[\d\W]|e|[ap]m|{_MONTH})++|true|false", re.IGNORECASE)
@@ -47,11 +46,12 @@ class Mistake(StrEnum):
 def as_cell(name: str) -> str:
     """A name as text that a spreadsheet neither runs nor changes. Most names stay as they are."""
     text = printable(name).replace("\n", "\\n")
-    text = re.sub(rf"(?<=;)(?={_FORMULA})", "'", text)  # some spreadsheets split at semicolons
-    if text != text.strip() or text.endswith("'"):
-        return f"'{text}'"
     is_value = _VALUE.fullmatch(text) and not _SMALL_NUMBER.fullmatch(text)
-    return f"'{text}" if is_value or re.match(rf"{_FORMULA}|'", text) else text
+    if text != text.strip() or text.endswith("'"):
+        text = f"'{text}'"
+    elif is_value or text.startswith("'"):
+        text = f"'{text}"
+    return without_formulas(text)
 
 
 def short_paths(files: Iterable[str], dataset: Dataset) -> list[str]:

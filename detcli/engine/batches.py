@@ -68,8 +68,8 @@ class Batches(Dataset[Batch]):
         tokens = self.caches[0]
         return np.arange(len(self.shapes)) if tokens is None else np.array(sorted(tokens.places))
 
-    def epoch_draws(self, epoch: int) -> list[tuple[np.ndarray, Windows]]:
-        """Each step's rows and the windows on them. A row comes as often as its weight asks."""
+    def epoch_draws(self, epoch: int) -> tuple[np.ndarray, Windows]:
+        """The rows (steps, B) and the windows on them. A row comes as often as its weight asks."""
         rng = np.random.default_rng((self.seed, epoch))
         # Even steps along the summed weights: with equal weights, no image is left out.
         shuffled, draws = rng.permutation(self.ready), self.steps * self.per_step
@@ -79,7 +79,7 @@ class Batches(Dataset[Batch]):
         aspect = np.log(self.shapes[rows].clip(1)) @ [1, -1] + rng.uniform(0, 0.1, len(rows))
         centres, sides = self._windows(rows, rng)
         steps = rng.permutation(np.lexsort((aspect, sides)).reshape(self.steps, -1))
-        return [(rows[step], Windows(centres[step], sides[step])) for step in steps]
+        return rows[steps], Windows(centres[steps], sides[steps])
 
     def _windows(self, rows: np.ndarray, rng: np.random.Generator) -> Windows:
         if self.crops is None:
@@ -90,16 +90,17 @@ class Batches(Dataset[Batch]):
         """This rank's share of each step from `step` onwards, without end."""
         epoch, position = divmod(step, self.steps)
         while True:
-            draws = self.epoch_draws(epoch)[position:]
-            for index, (rows, windows) in enumerate(draws, start=position):
+            draws, windows = self.epoch_draws(epoch)
+            for index in range(position, self.steps):
+                rows, centres = draws[index], windows.centres[index]
                 done = progress(epoch * self.steps + index)
                 scale = size_factor(self.start_size, done)
                 # Batch norm needs more than one cell on the coarsest map.
-                shape = np.minimum(self.shapes[rows].max(0), windows.sides.max())
+                shape = np.minimum(self.shapes[rows].max(0), windows.sides[index].max())
                 sides = (shape * scale).clip(64).round().astype(int).tolist()
                 size = self.preprocessing.letterbox_size(*sides)
                 own = rows[self.group.rank :: self.group.size].tolist()
-                yield Order(epoch, own, size, done, scale, dict(zip(rows, windows.centres)))
+                yield Order(epoch, own, size, done, scale, dict(zip(rows, centres)))
             epoch, position = epoch + 1, 0
 
     def load(self, orders: Iterator[Order], workers: int, pin: bool) -> Iterator[Batch]:

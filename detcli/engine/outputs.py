@@ -17,7 +17,7 @@ from detcli.engine.run_folder import RunFolder
 from detcli.engine.trainer import Callback, Trainer
 from detcli.errors import UserError
 from detcli.files import write_file, write_json
-from detcli.inference.card import Card, read_card
+from detcli.inference.card import Card
 from detcli.metrics.matching import STANDARD_CAP
 from detcli.metrics.results import Results, write_results
 from detcli.metrics.scores import Metric, Score
@@ -75,11 +75,11 @@ def write_end(trainer: Trainer, results: Results, export: bool) -> Run:
         log.info(score.cap_note)
     folder.write_history(state.history)
     write_results(folder.results, results, table)
-    card = read_card(folder.best)
+    model = open_model(folder.best)
+    card = model.card
     write_report(
         folder.report, table, results, str(folder.path), card, state.history, fitted_here=True
     )
-    model = open_model(folder.best)
     predictor = runtimes.start(model.configured({})) if export else runtimes.in_torch(model)
     latency, budget = measure_latency(predictor, table), card.config.train.budget_ms
     if budget is not None and latency.milliseconds > budget:

@@ -67,13 +67,9 @@ class Trainer:
                 state.progress, stop, save, look = self.group.highest(
                     *wishes, self.clock.first_look()
                 )
-                if look:  # by now the model finds boxes, and refining them may take far longer
-                    self.clock.validation = self.validator.estimate_seconds()
-                    look = self.group.highest(self.clock.look_share())[0]
-                if 0 < look < 1:
-                    self._score_sample(look)
-                if state.step % self.batches.steps == 0 or state.progress >= 1 or look == 1:
-                    self._end_epoch(validate=look == 1)
+                validate = bool(look) and not self._score_sample()
+                if state.step % self.batches.steps == 0 or state.progress >= 1 or validate:
+                    self._end_epoch(validate)
                 elif stop or save:
                     self._save_last()
                 if stop and state.progress < 1:
@@ -141,8 +137,14 @@ class Trainer:
             state.progress = 1.0
         self._save_last()
 
-    def _score_sample(self, share: float) -> None:
-        """Show the AP on a share of the validation images. It chooses no weights."""
+    def _score_sample(self) -> bool:
+        """If a whole validation would delay the first AP, show that of a sample of its images,
+        which chooses no weights. Returns whether it did."""
+        # By now the model finds boxes, and refining them may take far longer.
+        self.clock.validation = self.validator.estimate_seconds()
+        (share,) = self.group.highest(self.clock.look_share())
+        if share == 1:
+            return False
         table = self.validator.images.table
         rows = np.array(spaced(len(table), share))
         results = self.validator.predictor.results(self.validator.images, rows.tolist())
@@ -151,6 +153,7 @@ class Trainer:
         sample = f"on {len(rows):,} of the {len(table):,} val images"
         log.info(f"{self._status()}  AP {score.ap or 0:.3f}  AP50 {score.ap50 or 0:.3f}  {sample}")
         self.clock.after_pause()
+        return True
 
     def _validate_and_keep_best(self) -> Record:
         """Score and calibrate the EMA weights, and save them if they are the best so far."""

@@ -21,6 +21,12 @@ class Selection(NamedTuple):
     picks: dict[str, Pick | None]  # None for a class without a true positive there
 
 
+def check_score(score: float | None) -> None:
+    """Refuse a threshold that is no score."""
+    if score is not None and not 0 <= score <= 1:
+        raise UserError(f"The score threshold must lie between 0 and 1, not {score}.")
+
+
 def select_thresholds(
     card: Card,
     fronts: Callable[[], Mapping[str, Front]],
@@ -39,8 +45,8 @@ def select_thresholds(
             thresholds[class_indices([name], card.classes)] = value
     elif score is not None:
         thresholds[:] = score
-    for value in thresholds[~((thresholds >= 0) & (thresholds <= 1))]:
-        raise UserError(f"The score threshold must lie between 0 and 1, not {value}.")
+    check_score(thresholds.min())
+    check_score(thresholds.max())
 
     figure: Figure = "precision" if recall is None else "recall"
     if (target := precision if recall is None else recall) is not None:

@@ -22,8 +22,6 @@ class Assembled(Detector):
         super().__init__(config.nms)
         self.backbone, self.neck, self.head = backbone, neck, head
         self.detail = conv(backbone.channels[0], DETAIL, 1) if config.reads_detail else None
-        # The detail may be finer than any map that the neck takes.
-        self.first_for_neck = sum(stride < neck.strides[0] for stride in backbone.strides)
         self.origin, self.prunable = backbone.origin, backbone.prunable
 
     def features(self, images: Tensor, tokens: Tensor | None = None) -> list[Tensor]:
@@ -31,7 +29,7 @@ class Assembled(Detector):
         reads it, the detail of stride 4."""
         with autocast(images.device, self.precision):
             maps = self.backbone(images, tokens)
-            levels = self.neck(maps[self.first_for_neck :])
+            levels = self.neck(maps[self.backbone.from_stride(self.neck.strides[0])])
             return levels if self.detail is None else [*levels, self.detail(maps[0])]
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:

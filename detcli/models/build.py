@@ -47,8 +47,8 @@ def build_detector(config: ModelConfig, classes: int, download: bool = False) ->
     # A neck that merges levels gains from the deepest map, even where it is not a level itself.
     deepest = min(levels[-1], 32) if config.neck["type"] == "none" else 32
     backbone = build_backbone(config, 4 if config.reads_detail else levels[0], deepest, download)
-    first = sum(stride < levels[0] for stride in backbone.strides)
-    neck = NECKS.build(config.neck, backbone.channels[first:], backbone.strides[first:])
+    taken = backbone.from_stride(levels[0])
+    neck = NECKS.build(config.neck, backbone.channels[taken], backbone.strides[taken])
     head = HEADS.build(config.head, Features(neck.channels, neck.strides, classes))
     for key in ("one_to_one", "refine"):
         if getattr(config, key) and not isinstance(head, DenseHead):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detcli.console import plural
+from detcli.data.checks import LARGEST_FOR_TINY
 from detcli.metrics.analysis import FALSE_NEGATIVE, Analysis, Kind
 from detcli.metrics.bootstrap import Interval
 from detcli.metrics.scores import Score
@@ -14,7 +15,6 @@ from detcli.report.commands import Commands, Words
 from detcli.report.plots import History
 
 MOST_STEPS, WORTH_SAYING = 4, 0.005
-LARGEST_SIZE = 1600
 SLACK, DOUBT = 0.15, 0.1  # worth a step: AP50 less AP, and the width of AP's range
 
 
@@ -105,7 +105,7 @@ def _false_negatives(analysis: Analysis, stake: float, commands: Commands) -> St
     unfound = np.isinf(analysis.found_at) & ~table.ignored
     usual = np.median(table.area[~table.ignored])
     if commands.size and unfound.any() and np.median(table.area[unfound]) < usual / 2:
-        wanted = min(1.5 * commands.size, np.median(table.sizes.max(1)), LARGEST_SIZE)
+        wanted = min(1.5 * commands.size, np.median(table.sizes.max(1)), LARGEST_FOR_TINY)
         if (larger := 32 * math.ceil(wanted / 32)) > commands.size and not commands.trained.tile:
             text = f"They are mostly the small objects, so train at {larger} px."
             return Step(stake, title, text, commands.train(larger), cases)

@@ -52,7 +52,7 @@ def test_every_config_overfits_a_few_images(tmp_path, config):
 def test_batches_hold_each_image_and_one_shape(tiny_data):
     card, images = training_images("yolo_af", tiny_data, "data.balance=1")
     batches = Batches(images, card, 2, Group())
-    plan, later = (np.array([rows for rows, _ in batches.epoch_draws(n)]) for n in (0, 1))
+    plan, later = (batches.epoch_draws(n)[0] for n in (0, 1))
     assert set(plan.ravel()) == set(range(12))
     assert sum(len({tuple(size) for size in images.table.sizes[rows]}) > 1 for rows in plan) <= 1
     assert not np.array_equal(plan, later)

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from detcli.config import Config
-from detcli.data.checks import LARGEST, USUAL, automatic_size, size_for
+from detcli.data.checks import LARGEST, LARGEST_FOR_TINY, USUAL, automatic_size, size_for
 from detcli.engine.plan.facts import Choice, Facts, unless_set
 
 IMAGE_SECONDS = 2.3  # core seconds per training image that the hybrid needs at the usual size
 TINY = 16  # pixels: objects are tiny if half of their shorter sides are below it at `LARGEST`
 AMPLE = 24  # pixels, which 80% of tiny objects are brought up to
-LARGEST_CROPPED = 2048
 VALIDATION_SHARE, PIXEL_SECONDS = 0.1, 3e-7  # of a timed run; core seconds to predict on a pixel
 CROP = 2  # a crop's side, in longer sides of all but the largest tenth of the objects
 LEAST_CROP = {"cpu": 128, "cuda": 384, "mps": 384}
@@ -32,7 +31,7 @@ def size(config: Config, facts: Facts) -> Iterator[Choice]:
     if config.data.tile:
         yield Choice("data.size", config.data.tile, "tiles keep their own resolution")
     elif has_tiny_objects(config, facts):
-        wanted = min(size_for(facts.train, AMPLE, 0.8), _native(facts), LARGEST_CROPPED)
+        wanted = min(size_for(facts.train, AMPLE, 0.8), _native(facts), LARGEST_FOR_TINY)
         if facts.core_seconds and facts.machine.device == "cpu":
             pixels = VALIDATION_SHARE * facts.core_seconds / len(facts.val) / PIXEL_SECONDS
             wanted = min(wanted, max(math.sqrt(pixels), LARGEST))

@@ -23,6 +23,10 @@ class Backbone(nn.Module):
     origin: Origin | None
     prunable = False
 
+    def from_stride(self, stride: int) -> slice:
+        """Picks the maps of this stride or more. A refiner may read a finer one than the neck."""
+        return slice(sum(own < stride for own in self.strides), None)
+
     def vit_tokens(self, images: Tensor) -> Tensor | None:
         """The output (B, h, w, C) of its frozen ViT, if it has one."""
         return None
