@@ -23,20 +23,20 @@ PUBLISHED = {
     "bccd": (0.636, 29),
 }
 # Its default recipe, with images in memory and the batch size at which it is fastest on a CPU.
+# Its slow first steps and its validation are not counted.
 PEER_EPOCH = """
 import os, time, torch
 from ultralytics import YOLO
-model, marks = YOLO("yolov8n.yaml"), []
+model, marks, images = YOLO("yolov8n.yaml"), [], len(os.listdir("data/images/train"))
 model.add_callback("on_train_start", lambda trainer: torch.set_num_threads({cores}))
-for event in ("on_train_epoch_start", "on_train_epoch_end"):
-    model.add_callback(event, lambda trainer: marks.append(time.perf_counter()))
-def end(trainer):
-    seen = len(trainer.train_loader.dataset) / len(os.listdir("data/images/train"))
-    print("\\n", (marks[1] - marks[0]) / seen + time.perf_counter() - marks[1], flush=True)
-    os._exit(0)
-model.add_callback("on_model_save", end)
+def mark(trainer):
+    marks.append(time.perf_counter())
+    if len(marks) == 25:
+        print("\\n", (marks[24] - marks[4]) / 80 * images, flush=True)
+        os._exit(0)
+model.add_callback("on_train_batch_start", mark)
 model.train(data="data/data.yaml", imgsz=640, epochs=50, batch=4, cache="ram", plots=False,
-            device="cpu", fraction={share}, project="peer")
+            device="cpu", fraction=100 / images + 0.01, project="peer")
 """
 PEER_EXPORTS = """
 from ultralytics import YOLO
@@ -46,14 +46,16 @@ model.model = DetectionModel("yolo26n.yaml", nc=1)  # its fastest
 model.save("peer.pt")
 YOLO("peer.pt").export(format="onnx", imgsz=640, dynamic=True, simplify=False)
 YOLO("peer.pt").export(format="openvino", imgsz=640, dynamic=True)
+model.save("fixed.pt")
+YOLO("fixed.pt").export(format="openvino", imgsz=640)
 """
-# From an array to boxes, in the faster runtime. Untrained, it has no boxes to return.
+# From an array to boxes, in the fastest runtime. Untrained, it has no boxes to return.
 PEER_LATENCY = """
 import glob, statistics, time, cv2
 from ultralytics import YOLO
 images = [cv2.imread(file) for file in sorted(glob.glob("data/images/val/*"))[:15]]
 medians = []
-for file in ("peer.onnx", "peer_openvino_model"):
+for file in ("peer.onnx", "peer_openvino_model", "fixed_openvino_model"):
     model, times = YOLO(file, task="detect"), []
     for image in images:
         for _ in range(2):
@@ -77,7 +79,7 @@ def peer(options: argparse.Namespace) -> None:
             shutil.rmtree(Path(folder, "data"), ignore_errors=True)
             copy = ("data", "convert", options.data / name, "--to", "yolo", "--out", "data")
             measure(*DETCLI, *copy, cwd=folder)  # the peer writes into its dataset
-            seconds = float(figure(PEER_EPOCH.format(cores=CORES, share=options.share)))
+            seconds = float(figure(PEER_EPOCH.format(cores=CORES)))
             figures = {"epoch_seconds": seconds, "latency_ms": float(figure(PEER_LATENCY))}
             (options.out / f"{name}.json").write_text(json.dumps(figures))
             print(name, figures, flush=True)
@@ -130,7 +132,6 @@ def main() -> None:
         parts[part] = choices.add_parser(part.__name__, help=part.__doc__)
         parts[part].set_defaults(part=part)
     parts[peer].add_argument("python", help="a Python that has ultralytics and openvino")
-    parts[peer].add_argument("--share", type=float, default=1.0, help="of the epoch to time")
     parts[run].add_argument("epochs", type=float, help="the time to train, in peer epochs")
     parts[run].add_argument("--budget", action="store_true")
     parts[run].add_argument("--seed", type=int, default=0)
