@@ -40,6 +40,9 @@ class BackboneConfig(Section, frozen=True):
     pretrained: bool = True  # Start from the weights on the hub.
     # Pretrained layers up to this stride stay as they are; 0 trains all.
     freeze: Literal[0, 2, 4, 8, 16, 32] = 8
+    # Also freeze depthwise kernels larger than 3 x 3, whose gradients are slow on a CPU.
+    freeze_large_kernels: bool = False
+    deepest: Literal[8, 16, 32] = 32  # A convolutional backbone is cut off after this stride.
 
 
 class ContextConfig(Section, frozen=True):
@@ -165,6 +168,7 @@ class TrainConfig(Section, frozen=True):
     batch: Count | Literal["auto"] = "auto"  # Images per step and device.
     lr: Positive = 0.003  # AdamW's peak rate at 4 images a step; grows with their root.
     backbone_lr: Weight = 0.06  # A pretrained backbone's rate, as a share of `lr`.
+    centre: bool = False  # Keep steps from shifting the outputs of a pretrained convolution.
     thaw: Whole = 2500  # A pretrained backbone starts to learn after this many images.
     weight_decay: Weight = 0.02  # Decay of weights, not of biases.
     seed: Whole = 0  # Seeds weights, batches and augmentation.

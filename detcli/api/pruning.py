@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # A pruned backbone has to learn again at once, in all its layers, at the size that it knows.
 AFTER_PRUNING = {
     "model.backbone.freeze": 0,
+    "model.backbone.freeze_large_kernels": False,
     "train.thaw": 0,
     "data.start_size": 1,
     "train.epochs": "auto",

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from detcli.config import Config, TrainConfig
 from detcli.console import log
+from detcli.engine.centring import NORM_RATE, Centring, input_means
 from detcli.engine.group import Group
 from detcli.engine.schedule import peak_rate
 from detcli.models.batch import Batch
@@ -20,6 +21,7 @@ from detcli.models.devices import is_out_of_memory
 MAX_GRADIENT_NORM = 10.0
 BETAS = (0.9, 0.99)  # Adam soon forgets the large gradients of the first steps
 THAW_STEPS = 100  # over which the pretrained layers reach their rate
+CENTRE = "centre."  # before the names of the input means, in the state
 
 
 class Learner:
@@ -36,6 +38,7 @@ class Learner:
         self.optimiser = torch.optim.AdamW(
             self._groups(config, batch * group.size), betas=BETAS, fused=True
         )
+        self.centring = None if config.centre else Centring(model, {})  # None until it is measured
         self.scaler = torch.GradScaler(model.device.type, enabled=model.precision == torch.float16)
         own, ema = model.state_dict(), self.ema.state_dict()
         buffers = [name for name, value in model.named_buffers() if value.is_floating_point()]
@@ -49,18 +52,23 @@ class Learner:
     def step(self, batch: Batch, number: int, rate: float) -> dict[str, float] | None:
         """Learn from a batch at `rate` times the peak rate. Returns the losses, or None if they
         or the gradients were not finite and the step was skipped."""
+        if self.centring is None:
+            means = self.group.from_leader(lambda: input_means(self.model, batch))
+            self.centring = Centring(self.model, {n: torch.tensor(m) for n, m in means.items()})
         if self.group.size > 1 and self.network is self.model:
             self._distribute(batch)
         thawed = min((number + 1 - self.thaw_step) / THAW_STEPS, 1)
         self._hold_pretrained(thawed <= 0)
         losses = self._gradients(batch)
         self.scaler.unscale_(self.optimiser)
+        self.centring.centre_gradients()
         norm = nn.utils.clip_grad_norm_(self.trained.values(), MAX_GRADIENT_NORM)
         *values, norm_value = torch.stack([*losses.values(), norm]).tolist()  # the step's one wait
         if sound := math.isfinite(norm_value):
             for group in self.optimiser.param_groups:
                 group["lr"] = group["peak"] * rate * (max(thawed, 0) if group["pretrained"] else 1)
-            self.scaler.step(self.optimiser)
+            with self.centring.keeping_means():
+                self.scaler.step(self.optimiser)
             # The EMA spans about the last tenth of the steps so far, and at most 5,000.
             torch._foreach_lerp_(self._moving[1], self._moving[0], max(9 / (number + 9), 2e-4))
         else:
@@ -76,6 +84,8 @@ class Learner:
         for name, parameter in self.trained.items():
             for key, value in self.optimiser.state.get(parameter, {}).items():
                 tensors[f"optimiser.{name}.{key}"] = value
+        if self.centring:
+            tensors |= {CENTRE + name: mean for name, mean in self.centring.means.items()}
         scaler = self.scaler.state_dict()
         numbers = [self.at_once, scaler.get("scale", 2.0**16), scaler.get("_growth_tracker", 0)]
         return {**tensors, "learner": torch.tensor(numbers, dtype=torch.float64)}
@@ -91,6 +101,8 @@ class Learner:
                     key: torch.empty_like(parameter).copy_(tensors[f"optimiser.{name}.{key}"])
                     for key in ("exp_avg", "exp_avg_sq")
                 }
+        if means := {n.removeprefix(CENTRE): m for n, m in tensors.items() if n.startswith(CENTRE)}:
+            self.centring = Centring(self.model, means)
         at_once, scale, growth = tensors["learner"].tolist()
         self.at_once = int(at_once)
         saved = {"scale": scale, "_growth_tracker": int(growth)}
@@ -100,8 +112,10 @@ class Learner:
         peak, shares = peak_rate(config, images_per_step), self.model.rate_shares()
         groups: dict[tuple[bool, bool, float], list[nn.Parameter]] = {}
         for parameter in self.trained.values():
-            kind = (parameter in self.pretrained, parameter.ndim > 1, shares.get(parameter, 1))
-            groups.setdefault(kind, []).append(parameter)
+            pretrained, share = parameter in self.pretrained, shares.get(parameter, 1)
+            if config.centre and pretrained and parameter.ndim == 1:
+                share *= NORM_RATE
+            groups.setdefault((pretrained, parameter.ndim > 1, share), []).append(parameter)
         return [
             {
                 "params": members,
@@ -118,9 +132,11 @@ class Learner:
             parameter.requires_grad_(not held)
 
     def _restore_statistics(self) -> None:
-        """Undo what a pass may have done to the batch norms."""
-        for buffer, saved in zip(self.model.buffers(), self.ema.buffers()):
-            buffer.copy_(saved)
+        """Undo what a pass may have done to the batch norms that are not fixed."""
+        for layer, saved in zip(self.model.modules(), self.ema.modules()):
+            if layer.training:
+                for buffer, value in zip(layer.buffers(False), saved.buffers(False)):
+                    buffer.copy_(value)
 
     def _distribute(self, batch: Batch) -> None:
         """Ranks cannot retry a pass once they are in step, so each first tries the largest."""

@@ -44,6 +44,8 @@ def build_detector(config: ModelConfig, classes: int, download: bool = False) ->
     """A new detector. Only with `download` does it start from pretrained weights."""
     config = resolve_model(config)
     levels = config.neck["levels"]
+    if config.backbone.deepest < levels[0]:
+        raise UserError(f"model.backbone.deepest: must be at least the finest level, {levels[0]}.")
     # A neck that merges levels gains from the deepest map, even where it is not a level itself.
     deepest = min(levels[-1], 32) if config.neck["type"] == "none" else 32
     backbone = build_backbone(config, 4 if config.reads_detail else levels[0], deepest, download)

@@ -28,13 +28,12 @@ def test_two_ranks_give_the_gradients_of_the_joined_batch(tmp_path):
     loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     command = [*torchrun, *loopback, "-m", "tests.engine.two_ranks", tmp_path]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True, timeout=300)
+    ranks = [load_file(tmp_path / f"rank{rank}.safetensors") for rank in range(2)]
     for config in CONFIGS:
         alone = gradients(config, Group())
         assert alone.norm() > 0.1
-        for rank in range(2):
-            assert torch.allclose(
-                load_file(tmp_path / f"rank{rank}.safetensors")[config], alone, atol=1e-5
-            )
+        assert all(torch.allclose(found[config], alone, atol=1e-5) for found in ranks)
+    assert torch.equal(ranks[0]["centred"], ranks[1]["centred"])
 
 
 def test_two_ranks_score_an_odd_number_of_images_as_one_does(smoke_run, tiny_data):

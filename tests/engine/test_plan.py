@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from detcli.config import flatten, load_config
+from detcli.data.table import BOX_COLUMNS
 from detcli.engine.machine import Machine
 from detcli.engine.plan import make_plan
 from detcli.errors import UserError
@@ -123,11 +124,14 @@ def photos(tiny_data):
     return splits._replace(train=train, val=val)
 
 
-def test_tiny_objects_get_large_images_crops_and_no_vit(photos):
-    sides = np.tile([0, 0, 48, 48], (len(photos.train.xywh), 1))
-    tiny = photos._replace(
-        train=replace(photos.train, xywh=photos.train.xywh * [1, 1, 0, 0] + sides)
-    )
+@pytest.fixture(scope="module")
+def tiny(photos):
+    """The photos, with objects of 48 pixels."""
+    xywh = photos.train.xywh * [1, 1, 0, 0] + [0, 0, 48, 48]
+    return photos._replace(train=replace(photos.train, xywh=xywh))
+
+
+def test_tiny_objects_get_large_images_crops_and_no_vit(photos, tiny):
     config = plan_for(tiny).config
     assert (config.data.size, config.data.crop, config.model.context.name) == (1536, 128, None)
     assert config.data.augment["mosaic"]["p"] == 0 and config.train.thaw < 2500
@@ -139,6 +143,19 @@ def test_tiny_objects_get_large_images_crops_and_no_vit(photos):
         assert plan_for(tiny, fixed).config.model.context.name is not None
     usual = plan_for(photos).config
     assert usual.data.crop == 0 and usual.model.context.name is not None
+
+
+def test_the_backbone_is_as_deep_as_tiny_objects_need(photos, tiny):
+    def deepest(splits, *settings):
+        return plan_for(splits, *settings).config.model.backbone.deepest
+
+    assert [deepest(tiny, f"data.size={size}") for size in (1536, 3072)] == [8, 16]
+    mixed = tiny.train.xywh.copy()
+    mixed[::5, 2:] = 600
+    assert deepest(tiny._replace(train=replace(tiny.train, xywh=mixed))) == 32
+    assert deepest(tiny, "model.backbone.deepest=16") == 16
+    assert deepest(tiny, "model.backbone.name=resnet18") == 32
+    assert deepest(tiny, "train.start_from=earlier") == deepest(photos) == 32
 
 
 def test_the_vit_is_left_out_if_there_is_no_time_for_it(photos):
@@ -179,6 +196,30 @@ def test_a_budget_gives_up_the_least_that_it_must(photos, budget, mirror, passes
     found = (model.mirror, model.refiner.passes, model.context.name and model.context.cell)
     assert (*found, config.data.size) == (mirror, passes, cell, size)
     assert made_up_latency(config) <= budget and len(timed) <= 5
+
+
+def test_bins_and_depth_follow_the_size_that_a_budget_leaves(tiny):
+    larger = tiny._replace(train=replace(tiny.train, xywh=tiny.train.xywh * [1, 1, 1, 3]))
+    free, bound = (
+        plan_for(larger, f"train.budget_ms={budget}", latency=made_up_latency).config
+        for budget in (1000, 30)
+    )
+    assert (free.data.size, free.model.head["bins"], free.model.backbone.deepest) == (1536, 26, 16)
+    assert (bound.data.size, bound.model.head["bins"], bound.model.backbone.deepest) == (672, 16, 8)
+    assert bound.train.centre and bound.model.backbone.freeze == 0
+
+
+@pytest.mark.parametrize(
+    ("counts", "refine", "boxes"),
+    [([3], True, 16), ([5, 5, 20], True, 40), ([5, 5, 90], True, 64), ([40], False, None)],
+)
+def test_a_budget_keeps_the_refiner_unless_most_images_are_crowded(photos, counts, refine, boxes):
+    table = photos.train
+    image = np.repeat(np.arange(len(table)), np.resize(counts, len(table)))
+    copies = {key: getattr(table, key)[np.zeros_like(image)] for key in BOX_COLUMNS}
+    splits = photos._replace(train=replace(table, **copies | {"image": image}))
+    model = plan_for(splits, "train.budget_ms=20", latency=made_up_latency).config.model
+    assert model.refine == refine and boxes in (None, model.refiner.boxes)
 
 
 def test_a_budget_that_cannot_be_met_is_refused_with_one_that_can(photos):

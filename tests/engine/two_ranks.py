@@ -25,9 +25,23 @@ def gradients(config, group):
     return torch.cat([parameter.grad.flatten() for parameter in learner.trained.values()])
 
 
+def centred_weights(group):
+    """After two steps, in which the ranks see images of different means."""
+    model = detector("yolo_af", "model.backbone.pretrained=true")
+    model.origin = Origin("some weights", "MIT")
+    learner = Learner(model, learner_config(2, "train.thaw=0", "train.centre=true"), group)
+    batch = batch_of([(5, 5, 40, 40, 0)], [])
+    batch.images.floor_divide_(1 + 3 * group.rank)
+    for step in range(2):
+        learner.step(batch, 100 + step, 1.0)
+    assert learner.centring.means
+    return torch.cat([value.flatten() for value in model.backbone.state_dict().values()])
+
+
 if __name__ == "__main__":
     from safetensors.torch import save_file
 
     with joined(torch.device("cpu")) as group:
         found = {config: gradients(config, group) for config in CONFIGS}
+        found["centred"] = centred_weights(group)
         save_file(found, f"{sys.argv[1]}/rank{group.rank}.safetensors")

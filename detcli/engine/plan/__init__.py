@@ -61,8 +61,8 @@ def make_plan(
     facts, settled = Facts(config, train, val, machine, mirrored), dict[str, Choice]()
     if not resumed:
         config = _spelt_out(config)
-        of_model = (scale.size, _head, _flip, _inference, vit.cell, vit.worth, budget)
-        for rule in (*of_model, scale.crop, _length, _batch):
+        of_model = (scale.size, scale.bins, _head, _flip, _inference, vit.cell, vit.worth)
+        for rule in (*of_model, scale.depth, budget, scale.crop, _length, _batch):
             made = list(rule(config, facts))
             config = applied(config, made)
             settled |= {choice.key: choice for choice in made}
@@ -112,9 +112,6 @@ def _head(config: Config, facts: Facts) -> Iterator[Choice]:
     if config.model.hub:
         return
     head, levels, size = config.model.head, config.model.neck["levels"], int(config.data.size)
-    bins = math.ceil(size / (2 * levels[-1])) + 2
-    if head.get("bins", bins) < bins:
-        yield Choice("model.head.bins", bins, "DFL must reach from the centre to the frame")
     room = min(2 * facts.train.most_boxes, 2000)
     for key in ("queries", "proposals"):
         if head.get(key, room) < room:

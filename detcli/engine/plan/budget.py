@@ -13,7 +13,7 @@ from itertools import accumulate
 import numpy as np
 
 from detcli.config import Config
-from detcli.engine.plan import vit
+from detcli.engine.plan import scale, vit
 from detcli.engine.plan.facts import Choice, Facts, applied
 from detcli.errors import UserError
 
@@ -61,14 +61,19 @@ def _savings(config: Config, facts: Facts, reason: str) -> Iterator[list[Choice]
             yield list(vit.without(config, reason))
     if facts.asked.data.size == "auto" and not config.data.tile:
         for smaller in range((size - 1) // 32 * 32, SMALLEST - 1, -32):
-            yield [Choice("data.size", smaller, reason)]
+            choice = Choice("data.size", smaller, reason)
+            resized = applied(config, [choice])
+            yield [choice, *scale.bins(resized, facts), *scale.depth(resized, facts)]
 
 
 def _lean_refiner(config: Config, facts: Facts, reason: str) -> Iterator[Choice]:
-    """Its time grows with the objects, so on crowded images pixels are the better buy."""
-    boxes = round(2 * np.quantile(np.diff(facts.train.starts), 0.95))
-    if boxes > REFINED[1] and facts.free:
+    """Refined boxes gain more than the pixels that they cost, unless most images are crowded."""
+    usual, many = np.quantile(np.diff(facts.train.starts), (0.5, 0.9))
+    boxes = max(round(2 * many), REFINED[0])
+    if 2 * usual <= REFINED[1]:
+        boxes = min(boxes, REFINED[1])
+    elif facts.free:
         yield Choice("model.refine", False, reason)
         return
     yield Choice("model.refiner.passes", 1, reason)
-    yield Choice("model.refiner.boxes", max(boxes, REFINED[0]), reason)
+    yield Choice("model.refiner.boxes", boxes, reason)

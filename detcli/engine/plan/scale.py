@@ -5,15 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from detcli.config import Config
+from detcli.config import BackboneConfig, Config
 from detcli.data.checks import LARGEST, LARGEST_FOR_TINY, USUAL, automatic_size, size_for
 from detcli.engine.plan.facts import Choice, Facts, unless_set
+from detcli.models.build import resolve_model
 
 IMAGE_SECONDS = 2.3  # core seconds per training image that the hybrid needs at the usual size
 TINY = 16  # pixels: objects are tiny if half of their shorter sides are below it at `LARGEST`
 AMPLE = 24  # pixels, which 80% of tiny objects are brought up to
 VALIDATION_SHARE, PIXEL_SECONDS = 0.1, 3e-7  # of a timed run; core seconds to predict on a pixel
 CROP = 2  # a crop's side, in longer sides of all but the largest tenth of the objects
+SPANS = {8: 40, 16: 128, 32: math.inf}  # the pixels of an object that each depth suffices for
 LEAST_CROP = {"cpu": 128, "cuda": 384, "mps": 384}
 
 
@@ -42,15 +44,42 @@ def size(config: Config, facts: Facts) -> Iterator[Choice]:
         yield Choice("data.size", automatic_size(facts.train), "suits the boxes and the images")
 
 
+def bins(config: Config, facts: Facts) -> Iterator[Choice]:
+    """As many DFL bins as the config's size needs. A larger size may have raised them before."""
+    if config.model.hub or "bins" not in config.model.head:
+        return
+    asked = resolve_model(facts.asked.model).head["bins"]
+    needed = math.ceil(int(config.data.size) / (2 * config.model.neck["levels"][-1])) + 2
+    reason = "DFL must reach from the centre to the frame" if needed > asked else ""
+    yield Choice("model.head.bins", max(needed, asked), reason)
+
+
+def depth(config: Config, facts: Facts) -> Iterator[Choice]:
+    """Layers that see far more than a tiny object cost time, and on crops learn mostly padding."""
+    model = config.model
+    own_parts = model.context.name is None and model.backbone.name == BackboneConfig().name
+    if not (facts.free and own_parts and has_tiny_objects(config, facts)):
+        return
+    longer = np.quantile(_longer_sides(config, facts), 0.95)
+    deepest = next(stride for stride, span in SPANS.items() if longer <= span)
+    values = {
+        "model.backbone.deepest": max(deepest, model.neck["levels"][0]),
+        "model.backbone.freeze": 0,
+    }
+    yield from unless_set(facts.asked, values, "the first layers find tiny objects")
+
+
 def crop(config: Config, facts: Facts) -> Iterator[Choice]:
     """Tiny objects fill little of an image, so crops around them teach as much in far less time."""
     if config.data.crop != "auto":
         return
+    if config.data.tile or config.model.hub:
+        yield Choice("data.crop", 0, "neither tiles nor hub models take crops")
+        return
     if not has_tiny_objects(config, facts):
         yield Choice("data.crop", 0, "the objects are large enough for whole images")
         return
-    table, size = facts.train, int(config.data.size)
-    longer = table.xywh[:, 2:].max(1) * size / table.sizes[table.image].max(1)
+    longer = _longer_sides(config, facts)
     side = max(_multiple(CROP * np.quantile(longer, 0.9)), LEAST_CROP[facts.machine.device])
     yield Choice("data.crop", side, "the objects fill little of an image")
     yield from unless_set(config, {"data.start_size": 1.0}, "crops are small already")
@@ -65,6 +94,12 @@ def _time_allows(config: Config, facts: Facts) -> int:
         return 0
     each = facts.core_seconds / len(facts.train)
     return _multiple(min(USUAL * math.sqrt(each / IMAGE_SECONDS), 1.25 * _native(facts), LARGEST))
+
+
+def _longer_sides(config: Config, facts: Facts) -> np.ndarray:
+    """(M,) of the training boxes, in pixels at the config's size."""
+    table = facts.train
+    return table.xywh[:, 2:].max(1) * int(config.data.size) / table.sizes[table.image].max(1)
 
 
 def _native(facts: Facts) -> float:

@@ -17,7 +17,12 @@ FIRST_SHARE = 0.13  # of a timed run, that tokens may take before its first AP
 FIRST_IMAGES = 32  # training starts on at least so many
 COARSEST_CELL = 32  # pixels per token
 UNCACHED_EPOCHS = 4  # with time for fewer, a ViT that runs at every step does not pay
-ALONE = {"model.backbone.freeze": 2, "train.thaw": 400, "train.backbone_lr": 0.2}
+ALONE = {
+    "train.centre": True,
+    "train.backbone_lr": 0.12,
+    "train.thaw": 400,
+    "model.backbone.freeze_large_kernels": True,
+}
 
 
 def cell(config: Config, facts: Facts) -> Iterator[Choice]:

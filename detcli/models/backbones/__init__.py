@@ -16,12 +16,16 @@ def build_backbone(config: ModelConfig, finest: int, coarsest: int, download: bo
     if config.context.name is not None:
         vit, coarsest = FrozenViT(config.context, download), STRIDE
     source = TimmModel(own.name, "model.backbone.name", download)
+    if source.plain_vit and own.deepest < 32:
+        raise UserError("model.backbone.deepest: a ViT has one stride, so it cannot be cut off.")
+    coarsest = min(coarsest, own.deepest)
     strides = [stride for stride in (4, 8, 16, 32) if finest <= stride <= coarsest]
     try:
         if source.plain_vit:
             backbone: Backbone = ViTBackbone(source, own, strides)
         else:
-            backbone = ConvBackbone(source, own, strides, truncate=vit is not None)
+            truncate = vit is not None or own.deepest < 32
+            backbone = ConvBackbone(source, own, strides, truncate)
     except (RuntimeError, AssertionError, TypeError) as error:
         raise UserError(
             f"model.backbone: '{own.name}' gives no maps at a free image size: {error}"

@@ -81,6 +81,12 @@ class TimmBackbone(Backbone):
         trained = _feeding(used) - fixed
         for parameter in self.body.parameters():
             parameter.requires_grad_(parameter in trained)
+        if self.config.pretrained and self.config.freeze_large_kernels:
+            for layer in self.body.modules():
+                if isinstance(layer, nn.Conv2d) and layer.groups > 1 and layer.kernel_size[1] > 3:
+                    # A batch norm that is folded into the kernel needs its gradient too.
+                    for part in (layer, *getattr(layer, "follower", ())):
+                        part.requires_grad_(False)
 
 
 def _feeding(maps: Sequence[Tensor]) -> set[Tensor]:
