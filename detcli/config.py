@@ -58,6 +58,7 @@ class RefinerConfig(Section, frozen=True):
     passes: Annotated[int, Meta(ge=1, le=8)] = 1  # How often a box is refined.
     boxes: Count = 300  # The most boxes per image that are refined; raised to suit crowded data.
     min_score: Share = 0.0  # Boxes of a lower raw score are not refined.
+    peaks: bool = False  # Refine only the boxes that outscore their neighbours, which is faster.
 
 
 class LossConfig(Section, frozen=True):

@@ -54,9 +54,10 @@ PEER_LATENCY = """
 import glob, statistics, time, cv2
 from ultralytics import YOLO
 images = [cv2.imread(file) for file in sorted(glob.glob("data/images/val/*"))[:15]]
+files = ("peer.onnx", "peer_openvino_model", "fixed_openvino_model")
 medians = []
-for file in ("peer.onnx", "peer_openvino_model", "fixed_openvino_model"):
-    model, times = YOLO(file, task="detect"), []
+for model in [YOLO(file, task="detect") for file in files] * 3:  # the best of three rounds
+    times = []
     for image in images:
         for _ in range(2):
             begun = time.perf_counter()
@@ -68,7 +69,8 @@ print("\\n", 1000 * min(medians))
 
 
 def peer(options: argparse.Namespace) -> None:
-    """Time an epoch of YOLOv8n, and a prediction of YOLO26n, both at 640 px."""
+    """Time an epoch of YOLOv8n, and a prediction of YOLO26n, both at 640 px. On a second run, each
+    figure that is better for the peer replaces the first."""
     with tempfile.TemporaryDirectory() as folder:
 
         def figure(code: str) -> str:
@@ -81,7 +83,10 @@ def peer(options: argparse.Namespace) -> None:
             measure(*DETCLI, *copy, cwd=folder)  # the peer writes into its dataset
             seconds = float(figure(PEER_EPOCH.format(cores=CORES)))
             figures = {"epoch_seconds": seconds, "latency_ms": float(figure(PEER_LATENCY))}
-            (options.out / f"{name}.json").write_text(json.dumps(figures))
+            if (file := options.out / f"{name}.json").exists():
+                earlier = json.loads(file.read_text())
+                figures = {key: min(value, earlier[key]) for key, value in figures.items()}
+            file.write_text(json.dumps(figures))
             print(name, figures, flush=True)
 
 

@@ -20,6 +20,7 @@ from detcli.models.build import build_detector
 from detcli.sources import InMemory
 
 IMAGES = 15
+PEAKS_PER_OBJECT, FALSE_PEAKS = 1.5, 6  # what a trained head finds in an image
 SECONDS = 1.0  # after which no further image is timed
 
 
@@ -62,8 +63,13 @@ class Untrained:
         self.table, self.built = table, dict[bytes, Predictor]()
 
     def __call__(self, config: Config) -> float:
-        # An untrained head finds nothing, so its refiner is made to take all the boxes it may.
-        config = load_config(None, {"model.refiner.min_score": 0}, config)
+        # An untrained head finds nothing, so its refiner is made to take the boxes that it will.
+        boxes = config.model.refiner.boxes
+        if config.model.refiner.peaks:
+            objects = np.median(np.diff(self.table.starts))
+            boxes = min(boxes, round(PEAKS_PER_OBJECT * objects) + FALSE_PEAKS)
+        refiner = {"model.refiner.min_score": 0, "model.refiner.boxes": boxes}
+        config = load_config(None, refiner, config)
         preprocessing = Preprocessing(int(config.data.size), tile=config.data.tile)
         ids = self.table.category_ids
         card = Card(

@@ -70,7 +70,7 @@ class Compiled:
     def run(self, inputs: Arrays, outputs: list[str]) -> list[np.ndarray]:
         """Copies of the `outputs`. Threads take turns, as each call uses all the cores."""
         with self.lock:
-            results = self.request.infer(inputs, share_outputs=True)
+            results = self.request.infer(inputs, share_inputs=True, share_outputs=True)
             return [results[name].copy() for name in outputs]
 
 

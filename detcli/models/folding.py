@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 
+from detcli.models.depthwise import Conv
+
 Model = TypeVar("Model", bound=nn.Module)
 
 
-class _FoldingConv(nn.Conv2d):
+class _FoldingConv(Conv):
     follower: tuple[Any]  # in a tuple, so that it is not registered as a child too
 
     def forward(self, features: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from detcli.models.depthwise import Conv
 from detcli.models.folding import fold
 
 # Logits must move by several units within a few hundred steps, which is far for Adam's small ones.
@@ -28,9 +29,7 @@ def conv(
     """
     steps: list[nn.Module] = []
     if separable and kernel > 1:
-        steps.append(
-            nn.Conv2d(inputs, inputs, kernel, stride, kernel // 2, groups=inputs, bias=False)
-        )
+        steps.append(Conv(inputs, inputs, kernel, stride, kernel // 2, groups=inputs, bias=False))
         kernel = stride = 1
     steps.append(nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False))
     if shared:

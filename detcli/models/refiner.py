@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from detcli.config import RefinerConfig
+from detcli.models.devices import autocast
 from detcli.models.layers import OUTPUT_GAIN, conv
 from detcli.models.priors import Priors
 
@@ -22,12 +23,11 @@ LEAST_QUALITY = 0.05  # the factor on the scores of the worst boxes, and of thos
 
 
 def best_rows(scores: Tensor, most: int, min_score: float = 0.0) -> Tensor:
-    """(B, K, 1) the rows of each image's best boxes by `scores` (B, P, C). K is what the image with
-    the most boxes of `min_score` needs, up to `most`."""
-    best = scores.amax(2)
+    """(B, K) the rows of each image's best boxes by `scores` (B, P). K is what the image with the
+    most boxes of `min_score` needs, up to `most`."""
     # A trace would fix a count that was taken from the shape.
-    count = (best >= min_score).sum(1).max().clamp(1, most)
-    return best.topk(count).indices.unsqueeze(2)  # type: ignore[arg-type]
+    count = (scores >= min_score).sum(1).max().clamp(1, most)
+    return scores.topk(count).indices  # type: ignore[arg-type]
 
 
 class Refiner(nn.Module):
@@ -60,8 +60,13 @@ class Refiner(nn.Module):
 
     def read(self, maps: list[Tensor]) -> list[Tensor]:
         """The features (B, C, H, W) that boxes are refined on, from a detector's own."""
-        narrowed = self.narrow(maps[0].float())
-        return [narrowed, maps[-1].float()] if self.config.detail else [narrowed]
+        with autocast(maps[0].device, maps[0].dtype):
+            narrowed = self.narrow(maps[0])
+        features = [narrowed, maps[-1]] if self.config.detail else [narrowed]
+        for level in features:
+            if level.requires_grad:  # `grid_sample` gives a layout that slows the layers before it
+                level.register_hook(lambda grad: grad.contiguous(memory_format=torch.channels_last))
+        return features
 
     def forward(self, features: list[Tensor], boxes: Tensor) -> tuple[Tensor, Tensor | None]:
         """Better `xyxy` boxes (B, K, 4) for rough ones; and if it rescores, the logits (B, K) of
@@ -72,15 +77,7 @@ class Refiner(nn.Module):
         height, width = features[0].shape[2:]
         x, y = (x / width - 1).unsqueeze(2), (y / height - 1).unsqueeze(3)
         grid = torch.stack(torch.broadcast_tensors(x, y), 4).flatten(1, 2)
-        read = [F.grid_sample(level, grid, align_corners=False) for level in features]
-        crops = torch.cat([part.permute(0, 2, 3, 1) for part in read], 3)
-        crops = crops.reshape(-1, GRID, GRID, self.width)
-        # Unlike the box's middle is what tells this object from its neighbours.
-        unlike = (crops - crops[:, 4:-4, 4:-4].mean((1, 2), keepdim=True)).abs()
-        seen = self.look(torch.cat([crops, unlike], 3).permute(0, 3, 1, 2))
-        seen = seen.permute(0, 2, 3, 1)  # as it lies in memory, which is faster to reduce
-        profiles = [torch.cat([seen.mean(across), seen.amax(across)], 2) for across in (1, 2)]
-        along = self.sides[:2](torch.stack(profiles, 1).flatten(0, 1).transpose(1, 2))
+        along = self.sides[:2](self._profiles(features, grid))
         logits, quality = OUTPUT_GAIN * self.sides[2](along) + self.prior, None
         if self.rescorer is not None:
             corrections, quality = self.rescorer(along)
@@ -88,26 +85,44 @@ class Refiner(nn.Module):
         places = (logits.softmax(2) @ self.steps).reshape(boxes.shape[0], -1, 2, 2)  # axis, end
         return (centres + sizes * places).transpose(2, 3).flatten(2), quality
 
+    def _profiles(self, features: list[Tensor], grid: Tensor) -> Tensor:
+        """What lies along each axis of each box, (2 B K, 2 WIDTH, GRID) float32, from the points
+        (B, K GRID, GRID, 2) that cover the boxes. Only the points need more than 16 bits."""
+        precision = features[0].dtype
+        read = [F.grid_sample(level.float(), grid, align_corners=False) for level in features]
+        crops = torch.cat([part.to(precision).permute(0, 2, 3, 1) for part in read], 3)
+        crops = crops.reshape(-1, GRID, GRID, self.width)
+        # Unlike the box's middle is what tells this object from its neighbours.
+        unlike = (crops - crops[:, 4:-4, 4:-4].mean((1, 2), keepdim=True)).abs()
+        with autocast(crops.device, precision):
+            seen = self.look(torch.cat([crops, unlike], 3).permute(0, 3, 1, 2))
+        seen = seen.permute(0, 2, 3, 1)  # as it lies in memory, which is faster to reduce
+        profiles = [torch.cat([seen.mean(across), seen.amax(across)], 2) for across in (1, 2)]
+        return torch.stack(profiles, 1).flatten(0, 1).transpose(1, 2).float()
+
     def refine_best(
         self, maps: list[Tensor], boxes: Tensor, scores: Tensor, priors: Priors
     ) -> tuple[Tensor, Tensor]:
         """All boxes (B, P, 4) and scores (B, P, C), with the best boxes refined and rescored."""
-        config, features, best = self.config, self.read(maps), scores.amax(2, keepdim=True)
+        config, features, best = self.config, self.read(maps), scores.amax(2)
         ranks = best
-        if config.rescore:  # a box that is left out loses its score, so duplicates must go first
-            ranks = best + (priors.peaks(best[..., 0]).unsqueeze(2) & (best >= config.min_score))
+        if config.peaks:
+            ranks = best * priors.peaks(best)
+        elif config.rescore:  # a box that is left out loses its score, so duplicates must go first
+            ranks = best + (priors.peaks(best) & (best >= config.min_score))
         rows = best_rows(ranks, config.boxes, 0 if self.fixed_shapes else config.min_score)
-        rough = refined = boxes.gather(1, rows.expand(-1, -1, 4))
+        corners = rows.unsqueeze(2).expand(-1, -1, 4)
+        rough = refined = boxes.gather(1, corners)
         for _ in range(config.passes):
             refined, quality = self(features, refined)
         # Another image of the batch may have had more boxes to refine.
-        due = best.gather(1, rows) >= config.min_score
-        boxes = boxes.scatter(1, rows.expand(-1, -1, 4), torch.where(due, refined, rough))
+        due = ranks.gather(1, rows) >= config.min_score
+        boxes = boxes.scatter(1, corners, torch.where(due.unsqueeze(2), refined, rough))
         if quality is None:
             return boxes, scores
         # Not `zeros_like`, whose shape the ONNX exporter takes for a constant.
-        factors = (0 * best).scatter(1, rows, quality.sigmoid().unsqueeze(2) * due)
-        return boxes, scores * factors.clamp(min=LEAST_QUALITY)
+        factors = (0 * best).scatter(1, rows, quality.sigmoid() * due)
+        return boxes, scores * factors.clamp(min=LEAST_QUALITY).unsqueeze(2)
 
 
 class _Rescorer(nn.Module):

@@ -65,7 +65,7 @@ class BoxVoting(Wrapper):
 def vote(boxes: Tensor, scores: Tensor, voters: int = VOTERS) -> Tensor:
     """`xyxy` boxes (B, P, 4), with each of the best moved to the mean of those of its class that
     overlap it, weighted by `scores` (B, P, C)."""
-    rows = best_rows(scores, voters)
+    rows = best_rows(scores.amax(2), voters).unsqueeze(2)
     weights, labels = scores.gather(1, rows.expand(-1, -1, scores.shape[2])).max(2)
     own = boxes.gather(1, rows.expand(-1, -1, 4))
     alike = (iou(own[:, :, None], own[:, None]) > SAME) & (labels[:, :, None] == labels[:, None])

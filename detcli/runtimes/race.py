@@ -15,7 +15,7 @@ from detcli.inference.onnx import OnnxDetector
 from detcli.parallel import threads
 from detcli.runtimes.exports import blots
 
-LEAD = 1.15  # OpenVINO takes a second to start, so it must be this much faster
+LEAD = 1.15  # OpenVINO takes a second to start, so without a budget it must be this much faster
 ROUNDS = 6
 STRAY = 0.2  # the share by which 16 bits may move a low score
 
@@ -44,7 +44,8 @@ def fastest(content: bytes, config: Config) -> ExportedDetector:
     # In turns, so that other work on the machine slows both alike.
     rounds = [[_seconds(runner, batch) for runner in (usual, rival)] for _ in range(ROUNDS)]
     usual_time, rival_time = np.min(rounds, 0)
-    return rival if usual_time > LEAD * rival_time else usual
+    lead = LEAD if config.train.budget_ms is None else 1
+    return rival if usual_time > lead * rival_time else usual
 
 
 def remembered_fastest(file: Path, config: Config) -> ExportedDetector:

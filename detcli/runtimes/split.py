@@ -1,7 +1,7 @@
 """A checkpoint's export with its features computed in OpenVINO, and the rest in onnxruntime.
 
-OpenVINO is the faster where the CPU computes in 16 bits. Those cannot hold a coordinate, so the
-head's last layers and all that follows stay in float32, as they do in torch.
+OpenVINO is the faster where the CPU computes in 16 bits. Those cannot hold a coordinate, so
+decoding the boxes and all that follows stay in float32, as they do in torch.
 """
 
 import threading
@@ -16,6 +16,7 @@ from detcli.inference.onnx import OnnxDetector
 from detcli.inference.openvino import Compiled, read_onnx
 
 CHOICES = {"TopK", "NonZero", "NonMaxSuppression"}  # what follows one of these works on boxes
+ACTIVATIONS = {"Relu", "Sigmoid", "Mul", "Cast"}
 SHAPES = 4  # a model that is compiled for one shape runs a tenth faster, but takes 0.2 s to make
 
 
@@ -54,15 +55,33 @@ class SplitDetector(OnnxDetector):
 
 def _split(first: onnx.GraphProto, second: onnx.GraphProto) -> list[str]:
     """Cut two copies of a graph down to its halves. Returns the values that pass between them."""
-    on_boxes, convolved = downstream(first, CHOICES), downstream(first, {"Conv"})
-    dense = [n.input[0] for n in first.node if n.op_type == "Conv" and n.input[0] not in on_boxes]
-    features = {name for node in upstream(first, dense) for name in node.output} & convolved
+    features = _features(first)
+    maps = set(features)
     # Of some maps the second half needs only the shape, which is less to copy.
     features |= {n.output[0] for n in first.node if n.op_type == "Shape" and n.input[0] in features}
     rest = upstream(second, (value.name for value in second.output), given=features)
-    maps = sorted(features.intersection(name for node in rest for name in reads(node)))
+    passed = sorted(features.intersection(name for node in rest for name in reads(node)))
+    nodes = upstream(first, passed)
+    # OpenVINO computes with channels last, and takes longer to undo that than to convolve.
+    for index, name in enumerate(passed):
+        if name in maps:
+            passed[index] = turned = f"{name}_channels_last"
+            nodes.append(helper.make_node("Transpose", [name], [turned], perm=[0, 2, 3, 1]))
+            rest.insert(0, helper.make_node("Transpose", [turned], [name], perm=[0, 3, 1, 2]))
     keep_only(second, rest)
-    keep_only(first, upstream(first, maps))
+    keep_only(first, nodes)
     del first.input[1:], first.output[:]
-    first.output.extend(map(helper.make_empty_tensor_value_info, maps))
-    return maps
+    first.output.extend(map(helper.make_empty_tensor_value_info, passed))
+    return passed
+
+
+def _features(graph: onnx.GraphProto) -> set[str]:
+    """The values up to the last convolutions of whole maps, and their activations."""
+    on_boxes = downstream(graph, CHOICES)
+    dense = [n.output[0] for n in graph.node if n.op_type == "Conv" and n.input[0] not in on_boxes]
+    features = {name for node in upstream(graph, dense) for name in node.output}
+    features &= downstream(graph, {"Conv"})
+    for node in graph.node:
+        if node.op_type in ACTIVATIONS and features.issuperset(node.input):
+            features.update(node.output)
+    return features

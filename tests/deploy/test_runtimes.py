@@ -13,6 +13,7 @@ from PIL import Image
 
 import detcli
 from detcli import runtimes
+from detcli.config import load_config
 from detcli.inference.exported import is_installed
 from detcli.inference.onnx import OnnxDetector
 from detcli.inference.openvino import Compiled
@@ -63,9 +64,10 @@ def test_boxes_never_pass_through_the_half_that_may_run_in_16_bits(tiny_data):
     _split(first, second)
     features, rest = ([n.name for n in g.node if n.op_type == "Conv"] for g in (first, second))
     assert any("/body/" in name for name in features) and any("towers" in name for name in features)
-    for part in ("_outputs", "refiner"):
-        assert any(part in name for name in rest) and not any(part in name for name in features)
-    assert not any("/body/" in name or "towers" in name for name in rest)
+    assert rest and all("refiner" in name for name in rest)
+    assert "Softmax" in {n.op_type for n in second.node}  # which decodes the DFL bins
+    on_boxes = {"GridSample", "TopK", "NonMaxSuppression"}
+    assert on_boxes <= {n.op_type for n in second.node} - {n.op_type for n in first.node}
     if is_installed("openvino"):
         batch = model.card.preprocessing.letterbox([np.tile(exports.blots(), (8, 8, 1))])
         halves = SplitDetector(content, exact=True)
@@ -94,6 +96,16 @@ def test_a_faster_runtime_that_disagrees_is_not_taken(tiny_data, monkeypatch):
 
     monkeypatch.setattr(Compiled, "run", distorted)
     assert race.fastest(content, model.card.config).runtime == "onnxruntime"
+
+
+@needs_openvino
+@pytest.mark.parametrize(("budget", "winner"), [(None, "onnxruntime"), (20, "openvino")])
+def test_a_small_lead_counts_only_under_a_budget(tiny_data, monkeypatch, budget, winner):
+    stored = open_model(random_checkpoint("yolo_af", tiny_data))
+    config = load_config(None, {"train.budget_ms": budget}, stored.card.config)
+    seconds = {"onnxruntime": 1.1, "openvino": 1.0}
+    monkeypatch.setattr(race, "_seconds", lambda detector, batch: seconds[detector.runtime])
+    assert race.fastest(exports.unchecked(stored.configured({})), config).runtime == winner
 
 
 @needs_openvino

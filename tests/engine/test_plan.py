@@ -170,7 +170,7 @@ def test_the_vit_is_left_out_if_there_is_no_time_for_it(photos):
 def made_up_latency(config):
     model, area = config.model, (config.data.size / 416) ** 2
     vit = 0 if model.context.name is None else 200 * area * (16 / model.context.cell) ** 2
-    refiner = model.refiner.passes * model.refiner.boxes / 20
+    refiner = model.refiner.passes * (16 if model.refiner.peaks else model.refiner.boxes) / 20
     return vit + (10 * area + refiner) * (2 if model.mirror else 1)
 
 
@@ -209,17 +209,14 @@ def test_bins_and_depth_follow_the_size_that_a_budget_leaves(tiny):
     assert bound.train.centre and bound.model.backbone.freeze == 0
 
 
-@pytest.mark.parametrize(
-    ("counts", "refine", "boxes"),
-    [([3], True, 16), ([5, 5, 20], True, 40), ([5, 5, 90], True, 64), ([40], False, None)],
-)
-def test_a_budget_keeps_the_refiner_unless_most_images_are_crowded(photos, counts, refine, boxes):
+@pytest.mark.parametrize(("counts", "refine"), [([3], True), ([5, 5, 90], True), ([40], False)])
+def test_a_budget_keeps_the_refiner_unless_most_images_are_crowded(photos, counts, refine):
     table = photos.train
     image = np.repeat(np.arange(len(table)), np.resize(counts, len(table)))
     copies = {key: getattr(table, key)[np.zeros_like(image)] for key in BOX_COLUMNS}
     splits = photos._replace(train=replace(table, **copies | {"image": image}))
     model = plan_for(splits, "train.budget_ms=20", latency=made_up_latency).config.model
-    assert model.refine == refine and boxes in (None, model.refiner.boxes)
+    assert model.refine == model.refiner.peaks == refine and model.vote != refine
 
 
 def test_a_budget_that_cannot_be_met_is_refused_with_one_that_can(photos):

@@ -60,10 +60,11 @@ def test_peaks_are_the_highest_in_their_cells_on_each_level():
     assert priors.peaks(values)[0].nonzero().flatten().tolist() == [0, 7, 9]
 
 
-def test_when_there_is_no_room_duplicates_are_left_out_and_not_weaker_objects():
+@pytest.mark.parametrize("limit", [{"boxes": 2}, {"peaks": True}])
+def test_duplicates_are_left_out_and_not_weaker_objects(limit):
     maps = [torch.zeros(1, 1, 1, 6)]
     priors = make_priors(maps, (8,), (((8, 8),),))
-    refiner = Refiner(1, 8, RefinerConfig(rescore=True, boxes=2, min_score=0.1)).eval()
+    refiner = Refiner(1, 8, RefinerConfig(rescore=True, min_score=0.1, **limit)).eval()
     scores = torch.tensor([0.9, 0.8, 0.7, 0.05, 0.3, 0.05]).view(1, 6, 1)
     _, rescored = refiner.refine_best(maps, priors.anchors[None], scores, priors)
     refined = (rescored / scores).flatten() > LEAST_QUALITY + 0.01

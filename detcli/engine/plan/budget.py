@@ -20,7 +20,7 @@ from detcli.errors import UserError
 MARGIN = 0.92  # of the budget that is planned for: a trained model has boxes to sort and return
 FEWEST_CELLS = 12  # along the longer side: a ViT with fewer tokens is no better than none
 SMALLEST = 128
-REFINED = (16, 64)  # the range of the boxes that a model in a hurry refines
+CROWDED = 32  # objects in the median image
 
 
 def budget(config: Config, facts: Facts) -> Iterator[Choice]:
@@ -53,7 +53,7 @@ def _savings(config: Config, facts: Facts, reason: str) -> Iterator[list[Choice]
     if model.mirror:
         yield [Choice("model.mirror", False, reason)]
     if model.refine:
-        yield list(_lean_refiner(config, facts, reason))
+        yield list(_lean_refiner(facts, reason))
     if model.context.name is not None:
         for cell in range(model.context.cell + 2, min(size // FEWEST_CELLS, 64) + 1, 2):
             yield [Choice("model.context.cell", cell, reason)]
@@ -66,14 +66,11 @@ def _savings(config: Config, facts: Facts, reason: str) -> Iterator[list[Choice]
             yield [choice, *scale.bins(resized, facts), *scale.depth(resized, facts)]
 
 
-def _lean_refiner(config: Config, facts: Facts, reason: str) -> Iterator[Choice]:
+def _lean_refiner(facts: Facts, reason: str) -> Iterator[Choice]:
     """Refined boxes gain more than the pixels that they cost, unless most images are crowded."""
-    usual, many = np.quantile(np.diff(facts.train.starts), (0.5, 0.9))
-    boxes = max(round(2 * many), REFINED[0])
-    if 2 * usual <= REFINED[1]:
-        boxes = min(boxes, REFINED[1])
-    elif facts.free:
+    if facts.free and np.median(np.diff(facts.train.starts)) > CROWDED:
         yield Choice("model.refine", False, reason)
         return
     yield Choice("model.refiner.passes", 1, reason)
-    yield Choice("model.refiner.boxes", boxes, reason)
+    yield Choice("model.refiner.peaks", True, reason)
+    yield Choice("model.vote", False, "it would mix refined boxes with rough ones")

@@ -63,8 +63,11 @@ class DenseHead(nn.Module):
 
     def forward(self, maps: list[Tensor]) -> DenseOutput:
         def rows(levels: Sequence[Tensor]) -> Tensor:
-            split = [level.unflatten(1, (self.per_cell, -1)) for level in levels]
-            return torch.cat([s.permute(0, 1, 3, 4, 2).flatten(1, 3) for s in split], 1)
+            # Channels last comes first, so that a runtime with that layout need move nothing.
+            split = [x.permute(0, 2, 3, 1).unflatten(3, (self.per_cell, -1)) for x in levels]
+            if self.per_cell > 1:
+                split = [level.permute(0, 3, 1, 2, 4) for level in split]
+            return torch.cat([level.flatten(1, 3) for level in split], 1)
 
         logits, boxes, extra = zip(*(self.predict(*item) for item in enumerate(maps)))
         priors = make_priors(maps, self.strides, self.shapes)
