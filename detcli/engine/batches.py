@@ -105,7 +105,7 @@ class Batches(Dataset[Batch]):
 
     def load(self, orders: Iterator[Order], workers: int, pin: bool) -> Iterator[Batch]:
         """The batches for `orders`."""
-        self.ready = self._ready()
+        self.ready = self._ready()  # more tokens may have been cached since
         cv2.setNumThreads(1)  # its threads would only fight the model's
         if not workers:
             return map(self.__getitem__, orders)

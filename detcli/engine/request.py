@@ -99,14 +99,17 @@ def absolute(given: Paths) -> str | list[str]:
 def _default(options: dict[str, Any]) -> tuple[Config, str]:
     """The config and the name of a run that is given none.
 
-    The default recipe suits only the models that it made. They keep their size and latency.
+    The default recipe suits only the models that it made. They keep their size and latency, and
+    the way in which their backbone learnt.
     """
     if (source := options.get("train.start_from")) is None:
         return _read_config(DEFAULT)
     card = None if is_hub_model(source) else open_model(source).card
     if card is None or not card.config.model.context.optional:
         return _read_config("yolo_af")
-    return load_config(DEFAULT, {"data.size": card.preprocessing.size}), DEFAULT
+    own = flatten(card.config)
+    kept = {key: own[key] for key in ("train.centre", "train.backbone_lr", "train.thaw")}
+    return load_config(DEFAULT, kept | {"data.size": card.preprocessing.size}), DEFAULT
 
 
 def _read_config(config: PathLike | Config) -> tuple[Config, str]:

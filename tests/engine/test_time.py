@@ -94,8 +94,9 @@ def test_with_no_config_a_run_resumes_with_its_own(few_images):
 
 
 def test_with_no_config_a_planned_model_is_fine_tuned_at_its_size(few_images):
-    settings = [*TINY, "model.context.name=null"]
+    settings = [*TINY, "model.context.name=null", "train.centre=true"]
     first = detcli.train(data=few_images, size=96, epochs=1, overrides=settings)
     second = detcli.train(data=few_images, epochs=1, start_from=first.folder)
     assert second.folder.name.startswith("accurate")
-    assert detcli.load(second.folder, runtime="torch").card.preprocessing.size == 96
+    card = detcli.load(second.folder, runtime="torch").card
+    assert card.preprocessing.size == 96 and card.config.train.centre
