@@ -11,7 +11,7 @@ from detcli.config import Config
 from detcli.console import log, plural
 from detcli.data.prepare import Splits, TrainingData, changed_by_flip, load_images, split_data
 from detcli.data.split import training_record
-from detcli.data.table import Dataset
+from detcli.data.table import Dataset, Table
 from detcli.engine import latency
 from detcli.engine.batches import Batches
 from detcli.engine.clock import Clock
@@ -56,7 +56,7 @@ def run_job(
 
         mirrored = changed_by_flip(asked.data, splits.train)
         machine, resumed = measure_machine(asked, device, group), request.resumed is not None
-        machine = replace(machine, latency=_agreed(latency.Untrained(splits.val), group))
+        machine = replace(machine, latency=_timing(splits.val, group))
         plan = make_plan(asked, splits.train, splits.val, machine, mirrored, resumed)
         config = plan.config
         detector, card = start_model(request, config, splits)
@@ -111,9 +111,9 @@ def _split(
     return split_data(config, dataset, held_out, pseudo_labels, unseen or (), seen), seen
 
 
-def _agreed(measure: Callable[[Config], float], group: Group) -> Callable[[Config], float]:
-    """The leader measures, so that every process makes the same plan."""
-    return lambda config: group.from_leader(partial(measure, config))
+def _timing(table: Table, group: Group) -> Callable[[Config], float]:
+    """Times a planned model on the leader, so that every process makes the same plan."""
+    return lambda config: group.from_leader(partial(latency.untrained_milliseconds, table, config))
 
 
 def _ending(config: Config, export: bool) -> tuple[bool, float]:

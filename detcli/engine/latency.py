@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from detcli import runtimes
@@ -21,7 +20,7 @@ from detcli.sources import InMemory
 
 IMAGES = 15
 PEAKS_PER_OBJECT, FALSE_PEAKS = 1.5, 6  # what a trained head finds in an image
-SECONDS = 1.0  # after which no further image is timed
+SECONDS = 1.0  # of predicting, after which no further image is timed
 
 
 class Latency(NamedTuple):
@@ -33,15 +32,15 @@ class Latency(NamedTuple):
 
 def measure_latency(predictor: Predictor, table: Table) -> Latency:
     """Time a predictor on a few of a table's images."""
-    times, until = list[float](), time.perf_counter() + SECONDS
+    times: list[float] = []
     for pixels in _images(table, predictor.card.preprocessing.rule):
         predictor.predict(pixels)  # a new shape is planned once
         begun = time.perf_counter()
         predictor.predict(pixels)
-        times.append(1000 * (time.perf_counter() - begun))
-        if time.perf_counter() > until:
+        times.append(time.perf_counter() - begun)
+        if 2 * sum(times) > SECONDS:
             break
-    return Latency(float(np.median(times)), getattr(predictor.detector, "runtime", "torch"))
+    return Latency(1000 * float(np.median(times)), getattr(predictor.detector, "runtime", "torch"))
 
 
 def _images(table: Table, rule: Rule) -> Iterator[np.ndarray]:
@@ -56,27 +55,20 @@ def _images(table: Table, rule: Rule) -> Iterator[np.ndarray]:
         raise errors[0]
 
 
-class Untrained:
-    """Gives the milliseconds that a planned model would take on a table's images."""
-
-    def __init__(self, table: Table) -> None:
-        self.table, self.built = table, dict[bytes, Predictor]()
-
-    def __call__(self, config: Config) -> float:
-        # An untrained head finds nothing, so its refiner is made to take the boxes that it will.
-        boxes = config.model.refiner.boxes
-        if config.model.refiner.peaks:
-            objects = np.median(np.diff(self.table.starts))
-            boxes = min(boxes, round(PEAKS_PER_OBJECT * objects) + FALSE_PEAKS)
-        refiner = {"model.refiner.min_score": 0, "model.refiner.boxes": boxes}
-        config = load_config(None, refiner, config)
-        preprocessing = Preprocessing(int(config.data.size), tile=config.data.tile)
-        ids = self.table.category_ids
-        card = Card(
-            config=config, classes=self.table.classes, category_ids=ids, preprocessing=preprocessing
-        )
-        key = msgspec.json.encode(config.model)  # one export serves every size
-        if key not in self.built:
-            network = build_detector(config.model, len(card.classes))
-            self.built[key] = runtimes.for_timing(InMemory("untrained", card, network=network))
-        return measure_latency(Predictor(self.built[key].detector, card), self.table).milliseconds
+def untrained_milliseconds(table: Table, config: Config) -> float:
+    """What a planned model would take on a table's images."""
+    # An untrained head finds nothing, so its refiner is made to take the boxes that it will.
+    boxes = config.model.refiner.boxes
+    if config.model.refiner.peaks:
+        objects = np.median(np.diff(table.starts))
+        boxes = min(boxes, round(PEAKS_PER_OBJECT * objects) + FALSE_PEAKS)
+    config = load_config(None, {"model.refiner": {"min_score": 0, "boxes": boxes}}, config)
+    card = Card(
+        config=config,
+        classes=table.classes,
+        category_ids=table.category_ids,
+        preprocessing=Preprocessing(int(config.data.size), tile=config.data.tile),
+    )
+    network = build_detector(config.model, len(table.classes))
+    predictor = runtimes.for_timing(InMemory("untrained", card, network=network))
+    return measure_latency(predictor, table).milliseconds

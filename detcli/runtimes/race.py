@@ -17,14 +17,17 @@ from detcli.runtimes.exports import blots
 
 LEAD = 1.15  # OpenVINO takes a second to start, so without a budget it must be this much faster
 ROUNDS = 6
-STRAY = 0.2  # the share by which 16 bits may move a low score
+# Compiling for one shape takes 0.2 s, and then the features take up to 40% less time.
+SHAPES, SHAPES_IN_BUDGET = 4, 24
+STRAY = 2  # the factor by which 16 bits may move a low score, on an image unlike any it knows
 
 
 def with_openvino(content: bytes, config: Config) -> ExportedDetector:
     """An export that takes letterboxed images, in OpenVINO and in the config's precision."""
     from detcli.runtimes.split import SplitDetector  # onnx is slow to import
 
-    return SplitDetector(content, exact=config.train.precision == "fp32")
+    shapes = SHAPES if config.train.budget_ms is None else SHAPES_IN_BUDGET
+    return SplitDetector(content, config.train.precision == "fp32", shapes)
 
 
 def fastest(content: bytes, config: Config) -> ExportedDetector:
@@ -39,7 +42,7 @@ def fastest(content: bytes, config: Config) -> ExportedDetector:
         best = [runner.detect(batch, 1e-6)[0].scores.max(initial=0) for runner in (usual, rival)]
     except Exception:  # the two runtimes' errors share no other base class
         return usual
-    if not np.isclose(best[1], best[0], rtol=STRAY):
+    if not best[0] / STRAY <= best[1] <= best[0] * STRAY:
         return usual
     # In turns, so that other work on the machine slows both alike.
     rounds = [[_seconds(runner, batch) for runner in (usual, rival)] for _ in range(ROUNDS)]

@@ -17,18 +17,18 @@ from detcli.inference.openvino import Compiled, read_onnx
 
 CHOICES = {"TopK", "NonZero", "NonMaxSuppression"}  # what follows one of these works on boxes
 ACTIVATIONS = {"Relu", "Sigmoid", "Mul", "Cast"}
-SHAPES = 4  # a model that is compiled for one shape runs a tenth faster, but takes 0.2 s to make
 
 
 class SplitDetector(OnnxDetector):
-    """Made from an ONNX file that takes letterboxed images. If `exact`, it is all in float32."""
+    """Made from an ONNX file that takes letterboxed images. If `exact`, it is all in float32.
+    It is compiled for each of the first `shapes` that it meets."""
 
     runtime = "openvino"
 
-    def __init__(self, content: bytes, exact: bool) -> None:
+    def __init__(self, content: bytes, exact: bool, shapes: int) -> None:
         first, second = onnx.load_from_string(content), onnx.load_from_string(content)
         self.maps = _split(first.graph, second.graph)
-        self.model, self.exact = read_onnx(first.SerializeToString()), exact
+        self.model, self.exact, self.shapes = read_onnx(first.SerializeToString()), exact, shapes
         self.compiled, self.lock = dict[tuple[int, ...] | None, Compiled](), threading.Lock()
         for name, value in zip(self.maps, self.model.outputs):
             kind = helper.np_dtype_to_tensor_dtype(value.element_type.to_dtype())
@@ -44,7 +44,7 @@ class SplitDetector(OnnxDetector):
     def _compiled_for(self, shape: tuple[int, ...]) -> Compiled:
         """The first shapes that come get their own. Later ones share one that takes any shape."""
         with self.lock:
-            key = shape if shape in self.compiled or len(self.compiled) < SHAPES else None
+            key = shape if shape in self.compiled or len(self.compiled) < self.shapes else None
             if key not in self.compiled:
                 model = self.model.clone()
                 if key is not None:

@@ -43,7 +43,7 @@ def test_the_faster_runtime_is_taken_and_timed_once(winner, smoke_run, monkeypat
 
 @needs_openvino
 def test_openvino_takes_more_shapes_than_it_compiles_for(smoke_run, monkeypatch):
-    monkeypatch.setattr("detcli.runtimes.split.SHAPES", 1)
+    monkeypatch.setattr(race, "SHAPES", 1)
     image = Image.open(smoke_run.example)
     images = [image.resize(size) for size in ((192, 128), (128, 192), (192, 192), (192, 128))]
     ours, theirs = (
@@ -70,7 +70,7 @@ def test_boxes_never_pass_through_the_half_that_may_run_in_16_bits(tiny_data):
     assert on_boxes <= {n.op_type for n in second.node} - {n.op_type for n in first.node}
     if is_installed("openvino"):
         batch = model.card.preprocessing.letterbox([np.tile(exports.blots(), (8, 8, 1))])
-        halves = SplitDetector(content, exact=True)
+        halves = SplitDetector(content, exact=True, shapes=1)
         (whole,), (split,) = (each.detect(batch, 0.001) for each in (OnnxDetector(content), halves))
         assert len(whole.scores) and np.allclose(whole.scores[:5], split.scores[:5], atol=1e-4)
 
@@ -91,11 +91,14 @@ def test_a_faster_runtime_that_disagrees_is_not_taken(tiny_data, monkeypatch):
     monkeypatch.setattr(race, "LEAD", 0)
     assert race.fastest(content, model.card.config).runtime == "openvino"
 
-    def distorted(*call, run=Compiled.run):
-        return [30 * values if values.ndim == 4 else values for values in run(*call)]
+    for shift, winner in ((0.3, "openvino"), (1.5, "onnxruntime")):  # of each logit
 
-    monkeypatch.setattr(Compiled, "run", distorted)
-    assert race.fastest(content, model.card.config).runtime == "onnxruntime"
+        def shifted(*call, run=Compiled.run, shift=shift):
+            return [values + shift if values.ndim == 4 else values for values in run(*call)]
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Compiled, "run", shifted)
+            assert race.fastest(content, model.card.config).runtime == winner
 
 
 @needs_openvino
@@ -106,6 +109,17 @@ def test_a_small_lead_counts_only_under_a_budget(tiny_data, monkeypatch, budget,
     seconds = {"onnxruntime": 1.1, "openvino": 1.0}
     monkeypatch.setattr(race, "_seconds", lambda detector, batch: seconds[detector.runtime])
     assert race.fastest(exports.unchecked(stored.configured({})), config).runtime == winner
+
+
+@needs_openvino
+def test_under_a_budget_each_shape_gets_its_own_compiled_model(tiny_data):
+    stored = open_model(random_checkpoint("yolo_af", tiny_data))
+    config = load_config(None, {"train.budget_ms": 20}, stored.card.config)
+    detector = race.with_openvino(exports.unchecked(stored.configured({})), config)
+    shapes = [(1, 64, width, 3) for width in range(32, 32 * (race.SHAPES + 2), 32)]
+    for shape in shapes:
+        detector.detect(np.zeros(shape, np.uint8), 0.5)
+    assert list(detector.compiled) == shapes
 
 
 @needs_openvino
