@@ -70,8 +70,8 @@ class Compiled:
     def run(self, inputs: Arrays, outputs: list[str]) -> list[np.ndarray]:
         """Copies of the `outputs`. Threads take turns, as each call uses all the cores."""
         with self.lock:
-            results = self.request.infer(inputs, share_inputs=True, share_outputs=True)
-            return [results[name].copy() for name in outputs]
+            self.request.infer(inputs, share_inputs=True, share_outputs=True)
+            return [self.request.get_tensor(name).data.copy() for name in outputs]
 
 
 class OpenVinoDetector(ExportedDetector):

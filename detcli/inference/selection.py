@@ -60,7 +60,9 @@ def select_thresholds(
             picks[name] = pick = measured[name].pick(figure, target) if name in measured else None
             if pick is not None:
                 thresholds[index] = pick.threshold
-    return Selection(np.where(np.isin(range(len(thresholds)), wanted), thresholds, np.inf), picks)
+    if classes is not None:
+        thresholds[~np.isin(range(len(thresholds)), wanted)] = np.inf
+    return Selection(thresholds, picks)
 
 
 def class_indices(names: Names, classes: Sequence[str]) -> list[int]:

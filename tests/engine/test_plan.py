@@ -171,7 +171,7 @@ def made_up_latency(config):
     model, area = config.model, (config.data.size / 416) ** 2
     vit = 0 if model.context.name is None else 200 * area * (16 / model.context.cell) ** 2
     refiner = model.refiner.passes * (16 if model.refiner.peaks else model.refiner.boxes) / 20
-    return vit + (10 * area + refiner) * (2 if model.mirror else 1)
+    return vit + (10 * area + refiner * model.refine) * (2 if model.mirror else 1)
 
 
 @pytest.mark.parametrize(
@@ -207,6 +207,7 @@ def test_bins_and_depth_follow_the_size_that_a_budget_leaves(tiny):
     assert (free.data.size, free.model.head["bins"], free.model.backbone.deepest) == (1536, 26, 16)
     assert (bound.data.size, bound.model.head["bins"], bound.model.backbone.deepest) == (672, 16, 8)
     assert bound.train.centre and bound.model.backbone.freeze == 0
+    assert free.model.refine and not bound.model.refine
 
 
 @pytest.mark.parametrize(("counts", "refine"), [([3], True), ([5, 5, 90], True), ([40], False)])

@@ -53,7 +53,7 @@ def _savings(config: Config, facts: Facts, reason: str) -> Iterator[list[Choice]
     if model.mirror:
         yield [Choice("model.mirror", False, reason)]
     if model.refine:
-        yield list(_lean_refiner(facts, reason))
+        yield list(_lean_refiner(config, facts, reason))
     if model.context.name is not None:
         for cell in range(model.context.cell + 2, min(size // FEWEST_CELLS, 64) + 1, 2):
             yield [Choice("model.context.cell", cell, reason)]
@@ -66,9 +66,10 @@ def _savings(config: Config, facts: Facts, reason: str) -> Iterator[list[Choice]
             yield [choice, *scale.bins(resized, facts), *scale.depth(resized, facts)]
 
 
-def _lean_refiner(facts: Facts, reason: str) -> Iterator[Choice]:
-    """Refined boxes gain more than the pixels that they cost, unless most images are crowded."""
-    if facts.free and np.median(np.diff(facts.train.starts)) > CROWDED:
+def _lean_refiner(config: Config, facts: Facts, reason: str) -> Iterator[Choice]:
+    """Refined boxes gain more than the pixels that they cost, unless objects are many or tiny."""
+    crowded = np.median(np.diff(facts.train.starts)) > CROWDED
+    if facts.free and (crowded or scale.has_tiny_objects(config, facts)):
         yield Choice("model.refine", False, reason)
         return
     yield Choice("model.refiner.passes", 1, reason)
