@@ -1,6 +1,6 @@
 """`detcli train` with no config on the suite, beside the published AP of COCO-pretrained YOLO.
 
-Each part adds its figures to OUT, so the parts can be run one at a time; `table` prints them.
+Each part adds its figures to OUT, so run them one at a time: `peer`, `run`, `latency`, `table`.
 Both sides get the cores that this script may use: choose them with `taskset`.
 """
 
@@ -8,7 +8,9 @@ import argparse
 import json
 import shutil
 import statistics
+import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from measure import CORES, DETCLI, PEER_ENVIRONMENT, measure
@@ -49,45 +51,65 @@ YOLO("peer.pt").export(format="openvino", imgsz=640, dynamic=True)
 model.save("fixed.pt")
 YOLO("fixed.pt").export(format="openvino", imgsz=640)
 """
-# From an array to boxes, in the fastest runtime. Untrained, it has no boxes to return.
-PEER_LATENCY = """
-import glob, statistics, time, cv2
+# Untrained, it has no boxes to return.
+PEER_MODELS = """
+from functools import partial
 from ultralytics import YOLO
-images = [cv2.imread(file) for file in sorted(glob.glob("data/images/val/*"))[:15]]
-files = ("peer.onnx", "peer_openvino_model", "fixed_openvino_model")
+files, colours = ("peer.onnx", "peer_openvino_model", "fixed_openvino_model"), cv2.IMREAD_COLOR_BGR
+models = [partial(YOLO(file, task="detect").predict, imgsz=640, verbose=False) for file in files]
+"""
+OUR_MODELS = """
+import detcli
+models, colours = [detcli.load({run!r}).predict], cv2.IMREAD_COLOR_RGB
+"""
+# From an array to boxes: the median over 15 images, in the best of three rounds and of the models.
+LATENCY = """
+import glob, statistics, time, cv2
+{models}
+files = sorted(glob.glob("data/images/val/*"))
+images = [cv2.imread(files[n * (len(files) - 1) // 14], colours) for n in range(15)]
 medians = []
-for model in [YOLO(file, task="detect") for file in files] * 3:  # the best of three rounds
+for predict in models * 3:
     times = []
     for image in images:
         for _ in range(2):
             begun = time.perf_counter()
-            model.predict(image, imgsz=640, verbose=False)
+            predict(image)
         times.append(time.perf_counter() - begun)
     medians.append(statistics.median(times))
 print("\\n", 1000 * min(medians))
 """
 
 
-def peer(options: argparse.Namespace) -> None:
-    """Time an epoch of YOLOv8n, and a prediction of YOLO26n, both at 640 px. On a second run, each
-    figure that is better for the peer replaces the first."""
+def figure(python: str, code: str, folder: str) -> float:
+    """The number that some code prints last."""
+    return float(measure(python, "-c", code, cwd=folder, env=PEER_ENVIRONMENT).last)
+
+
+def peer_folders(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
+    """Each set's name, and a folder with a copy of it and the peer's exports."""
     with tempfile.TemporaryDirectory() as folder:
-
-        def figure(code: str) -> str:
-            return measure(options.python, "-c", code, cwd=folder, env=PEER_ENVIRONMENT).last
-
-        figure(PEER_EXPORTS)
+        measure(options.python, "-c", PEER_EXPORTS, cwd=folder, env=PEER_ENVIRONMENT)
         for name in options.sets:
             shutil.rmtree(Path(folder, "data"), ignore_errors=True)
             copy = ("data", "convert", options.data / name, "--to", "yolo", "--out", "data")
             measure(*DETCLI, *copy, cwd=folder)  # the peer writes into its dataset
-            seconds = float(figure(PEER_EPOCH.format(cores=CORES)))
-            figures = {"epoch_seconds": seconds, "latency_ms": float(figure(PEER_LATENCY))}
-            if (file := options.out / f"{name}.json").exists():
-                earlier = json.loads(file.read_text())
-                figures = {key: min(value, earlier[key]) for key, value in figures.items()}
-            file.write_text(json.dumps(figures))
-            print(name, figures, flush=True)
+            yield name, folder
+
+
+def peer(options: argparse.Namespace) -> None:
+    """Time an epoch of YOLOv8n, and a prediction of YOLO26n, both at 640 px. On a second run, each
+    figure that is better for the peer replaces the first."""
+    for name, folder in peer_folders(options):
+        figures = {
+            "epoch_seconds": figure(options.python, PEER_EPOCH.format(cores=CORES), folder),
+            "latency_ms": figure(options.python, LATENCY.format(models=PEER_MODELS), folder),
+        }
+        if (file := options.out / f"{name}.json").exists():
+            earlier = json.loads(file.read_text())
+            figures = {key: min(value, earlier[key]) for key, value in figures.items()}
+        file.write_text(json.dumps(figures))
+        print(name, figures, flush=True)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -104,6 +126,20 @@ def run(options: argparse.Namespace) -> None:
         print(name, (folder / "metrics.json").read_text(), flush=True)
 
 
+def latency(options: argparse.Namespace) -> None:
+    """Time each run's model and the peer in turns, as a machine's speed drifts."""
+    for name, folder in peer_folders(options):
+        for run_folder in options.out.glob(f"*/{name}-*"):
+            ours = OUR_MODELS.format(run=str(run_folder))
+            sides = ((sys.executable, ours), (options.python, PEER_MODELS))
+            turns = [
+                [figure(python, LATENCY.format(models=models), folder) for python, models in sides]
+                for _ in range(2)
+            ]
+            (run_folder / "latencies.json").write_text(json.dumps(list(map(min, *turns))))
+            print(run_folder.parent.name, name, turns, flush=True)
+
+
 def table(options: argparse.Namespace) -> None:
     """Print a table for each kind of run, with the medians over its seeds."""
     for kind in sorted(path for path in options.out.iterdir() if path.is_dir()):
@@ -114,18 +150,23 @@ def table(options: argparse.Namespace) -> None:
         print("|---" * 8 + "|")
         shares = []
         for name, (ap, epochs) in PUBLISHED.items():
-            runs = [json.loads(file.read_text()) for file in kind.glob(f"{name}-*/metrics.json")]
+            runs = [_figures(file.parent) for file in kind.glob(f"{name}-*/latencies.json")]
             if not runs:
                 continue
-            theirs = json.loads((options.out / f"{name}.json").read_text())
-            keys = ("ap", "seconds", "latency_ms")
-            ours = [statistics.median(metrics[key] for metrics in runs) for key in keys]
-            sides = (ours, (ap, epochs * theirs["epoch_seconds"], theirs["latency_ms"]))
-            cells = [f"{a:.3f} | {s / 60:.0f} min | {ms:.0f} ms" for a, s, ms in sides]
+            *ours, peer_ms = map(statistics.median, zip(*runs))
+            epoch = json.loads((options.out / f"{name}.json").read_text())["epoch_seconds"]
+            sides = (ours, (ap, epochs * epoch, peer_ms))
+            cells = [f"{a:.3f} | {s / 60:.0f} min | {ms:.1f} ms" for a, s, ms in sides]
             shares.append(ours[0] / ap)
             print(f"| {name} | {' | '.join(cells)} | {shares[-1]:.2f} |")
         if shares:
             print(f"\nMean share {statistics.mean(shares):.3f}, least {min(shares):.3f}")
+
+
+def _figures(folder: Path) -> list[float]:
+    """A run's AP, seconds and latency, and the peer's latency beside it."""
+    metrics = json.loads((folder / "metrics.json").read_text())
+    return [metrics["ap"], metrics["seconds"], *json.loads((folder / "latencies.json").read_text())]
 
 
 def main() -> None:
@@ -133,14 +174,15 @@ def main() -> None:
     parser.add_argument("data", type=lambda text: Path(text).absolute(), help="holds the sets")
     parser.add_argument("out", type=lambda text: Path(text).absolute())
     choices, parts = parser.add_subparsers(required=True), {}
-    for part in (peer, run, table):
+    for part in (peer, run, latency, table):
         parts[part] = choices.add_parser(part.__name__, help=part.__doc__)
         parts[part].set_defaults(part=part)
-    parts[peer].add_argument("python", help="a Python that has ultralytics and openvino")
+    for part in (peer, latency):
+        parts[part].add_argument("python", help="a Python that has ultralytics and openvino")
     parts[run].add_argument("epochs", type=float, help="the time to train, in peer epochs")
     parts[run].add_argument("--budget", action="store_true")
     parts[run].add_argument("--seed", type=int, default=0)
-    for part in (peer, run):
+    for part in (peer, run, latency):
         parts[part].add_argument("--sets", nargs="+", choices=PUBLISHED, default=list(PUBLISHED))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
