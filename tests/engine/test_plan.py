@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -195,7 +196,17 @@ def test_a_budget_gives_up_the_least_that_it_must(photos, budget, mirror, passes
     model = config.model
     found = (model.mirror, model.refiner.passes, model.context.name and model.context.cell)
     assert (*found, config.data.size) == (mirror, passes, cell, size)
-    assert made_up_latency(config) <= budget and len(timed) <= 5
+    assert made_up_latency(config) <= budget and len(timed) <= 6
+
+
+@pytest.mark.parametrize("busy", range(4))
+def test_one_slow_timing_does_not_shrink_the_model(photos, busy):
+    timings = itertools.count()
+
+    def latency(config):
+        return made_up_latency(config) * (3 if next(timings) == busy else 1)
+
+    assert plan_for(photos, "train.budget_ms=7", latency=latency).config.data.size == 288
 
 
 def test_bins_and_depth_follow_the_size_that_a_budget_leaves(tiny):

@@ -7,7 +7,6 @@ highest rung that fits, by timing untrained models on this machine.
 import bisect
 import math
 from collections.abc import Iterator
-from functools import cache
 from itertools import accumulate
 
 import numpy as np
@@ -30,20 +29,25 @@ def budget(config: Config, facts: Facts) -> Iterator[Choice]:
         return
     rungs = list(accumulate(_savings(config, facts, f"to predict within {limit:g} ms"), initial=[]))
 
-    @cache
-    def milliseconds(rung: int) -> float:
-        return latency(applied(config, rungs[rung]))
+    milliseconds: dict[int, float] = {}
 
-    rung = bisect.bisect(range(len(rungs)), False, key=lambda n: milliseconds(n) <= MARGIN * limit)
+    def fits(rung: int) -> bool:
+        milliseconds[rung] = latency(applied(config, rungs[rung]))
+        return milliseconds[rung] <= MARGIN * limit
+
+    rung = bisect.bisect(range(len(rungs)), False, key=fits)
+    # A busy moment can mislead the search, so the rung that just missed is timed again.
+    while rung > 0 and fits(rung - 1):
+        rung = bisect.bisect(range(rung - 1), False, key=fits)
     if rung == len(rungs):
-        least = math.ceil(milliseconds(rung - 1) / MARGIN)
+        least = math.ceil(milliseconds[rung - 1] / MARGIN)
         raise UserError(
             f"--budget-ms {limit:g} cannot be met: the least that this config can do on this "
             f"machine is {least} ms."
         )
     yield from rungs[rung]
     yield Choice(
-        "train.budget_ms", limit, f"untrained, the model takes {milliseconds(rung):.1f} ms"
+        "train.budget_ms", limit, f"untrained, the model takes {milliseconds[rung]:.1f} ms"
     )
 
 
