@@ -51,10 +51,14 @@ YOLO("peer.pt").export(format="openvino", imgsz=640, dynamic=True)
 model.save("fixed.pt")
 YOLO("fixed.pt").export(format="openvino", imgsz=640)
 """
-# Untrained, it has no boxes to return.
+# Untrained, it has no boxes to return. Left alone, onnxruntime would take cores beyond `taskset`.
 PEER_MODELS = """
+import os, onnxruntime
 from functools import partial
 from ultralytics import YOLO
+options, Session = onnxruntime.SessionOptions(), onnxruntime.InferenceSession
+options.intra_op_num_threads = len(os.sched_getaffinity(0))
+onnxruntime.InferenceSession = lambda file, _, **rest: Session(file, options, **rest)
 files, colours = ("peer.onnx", "peer_openvino_model", "fixed_openvino_model"), cv2.IMREAD_COLOR_BGR
 models = [partial(YOLO(file, task="detect").predict, imgsz=640, verbose=False) for file in files]
 """
