@@ -41,6 +41,7 @@ class Commands:
     settings: Words  # with which the model was scored, where they are not its own
     minutes: int  # for a longer run
     example: Blank  # what to predict on
+    budget_ms: float | None  # that the model was trained for
 
     @staticmethod
     def of(title: str, table: Table, card: Card | None, history: History) -> "Commands":
@@ -60,12 +61,17 @@ class Commands:
         minutes = max(5 * math.ceil(2 * spent / 5), LEAST_MINUTES) if spent else USUAL_MINUTES
         image = next(map(_absolute, filter(None, table.files)), PHOTOS.value)
         example = Blank("Images or video to predict on", image)
-        return Commands(scored, trained, card is None, model, size, settings, minutes, example)
+        budget = card.config.train.budget_ms if card else None
+        return Commands(
+            scored, trained, card is None, model, size, settings, minutes, example, budget
+        )
 
     def train(self, size: int | None = None) -> Words:
-        """Train the most accurate model that a longer run allows."""
+        """Train the most accurate model that a longer run allows, at `size` or in budget."""
         words: Words = ["detcli", "train", *self._training()]
-        return [*words, "--size", str(size)] if size else words
+        if size:
+            return [*words, "--size", str(size)]
+        return [*words, "--budget-ms", f"{self.budget_ms:g}"] if self.budget_ms else words
 
     def cross_validate(self) -> Words:
         """Score on every image."""

@@ -70,6 +70,14 @@ def test_training_is_advised_on_the_runs_own_data_as_it_read_it(tmp_path, comman
     assert (data.rename, data.missing_labels) == (commands.trained.rename, "skip")
 
 
+def test_a_longer_run_keeps_the_latency_budget(tmp_path):
+    table, _ = loaded(tmp_path, coco_json([(1, 1, A)]), [])
+    card = untrained_run(Path("run"), table)
+    config = load_config(None, {"train.budget_ms": 20}, card.config)
+    commands = Commands.of("run", table, msgspec.structs.replace(card, config=config), ())
+    assert commands.train()[-2:] == ["--budget-ms", "20"]
+
+
 def test_a_threshold_comes_with_the_settings_that_it_was_measured_at(tmp_path):
     table, results = loaded(tmp_path, coco_json([(1, 1, A)]), results_json([(1, 1, A, 0.9)]))
     untrained_run(Path("run"), table)
