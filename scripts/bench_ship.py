@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from measure import CORES, DETCLI, PEER_ENVIRONMENT, measure
+from measure import CORES, DETCLI, PEER_ENVIRONMENT, figure, measure
 from PIL import Image
 
 import detcli
@@ -49,7 +49,7 @@ def latency(run: Path, image: str, out: Path, peer: str) -> None:
 
     def timed(python: str, setup: str, work: str) -> float:
         code = LATENCY.format(image=image, setup=setup, work=work)
-        return float(measure(python, "-c", code, cwd=out, env=PEER_ENVIRONMENT).last)
+        return figure(python, code, out)
 
     theirs = timed(peer, PEER, "model.predict(image, imgsz=416, verbose=False)")
     print(f"peer, Python API: {theirs:.1f} ms")

@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import CORES, DETCLI, PEER_ENVIRONMENT, measure
+from measure import CORES, DETCLI, PEER_ENVIRONMENT, figure, measure
 
 # The peer's AP on val, by its own scorer, and the epochs that it took.
 PUBLISHED = {
@@ -83,11 +83,6 @@ for predict in models * 3:
     medians.append(statistics.median(times))
 print("\\n", 1000 * min(medians))
 """
-
-
-def figure(python: str, code: str, folder: str) -> float:
-    """The number that some code prints last."""
-    return float(measure(python, "-c", code, cwd=folder, env=PEER_ENVIRONMENT).last)
 
 
 def peer_folders(options: argparse.Namespace) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from measure import CORES, DETCLI, PEER_ENVIRONMENT, measure
+from measure import CORES, DETCLI, figure, measure
 
 PEER = """
 import time, torch
@@ -52,7 +52,7 @@ def peer_speed(data: Path, copy: Path, python: str, device: str, epochs: int) ->
     batch = 4 if device == "cpu" else 16
     settings = {"data": str(copy / "data.yaml"), "epochs": epochs, "batch": batch, "device": device}
     code = PEER.format(cores=CORES, out=str(out / "peer"), **settings)
-    return float(measure(python, "-c", code, cwd=out, env=PEER_ENVIRONMENT).last)
+    return figure(python, code, out)
 
 
 def speed(data: Path, out: Path, python: str, device: str, epochs: int) -> None:

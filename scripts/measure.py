@@ -36,6 +36,11 @@ def measure(*command: object, cwd: object = None, env: dict[str, str] | None = N
         return Measured(seconds, usage.ru_maxrss / 1000, out.read().strip().rpartition("\n")[2])
 
 
+def figure(python: str, code: str, folder: object) -> float:
+    """The number that some code prints last, when it runs in `folder`."""
+    return float(measure(python, "-c", code, cwd=folder, env=PEER_ENVIRONMENT).last)
+
+
 def timed(setup: str, work: str, python: str = sys.executable) -> Measured:
     """The seconds that `work` takes in a new process, after `setup`; and that process's peak."""
     code = f"from time import perf_counter as now\n{setup}\nt = now()\n{work}\nprint(now() - t)"
